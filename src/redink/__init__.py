@@ -1,0 +1,24 @@
+"""Reinforcement learning for language models against programs that check their work.
+
+The names in `__all__` are the public API. Every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from redink.errors import InputError, RedinkError
+from redink.records import Mark, Task, Verdict
+
+if TYPE_CHECKING:
+    from redink.config import Config
+
+__all__ = ["Config", "InputError", "Mark", "RedinkError", "Task", "Verdict"]
+
+# Imported on first use, so that grading and `--help` never wait for torch.
+_LAZY = {"Config": "redink.config"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY:
+        return getattr(import_module(_LAZY[name]), name)
+    raise AttributeError(f"module 'redink' has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from redink.cli import main
+
+main()

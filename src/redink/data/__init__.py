@@ -1,0 +1,1 @@
+"""Reading task files, folders and Hub data sets, and telling their formats apart."""

@@ -1,0 +1,1 @@
+"""Loading a policy and scoring tokens with it."""

@@ -1,0 +1,74 @@
+"""The records that pass between tasks, checkers and the trainer. Frozen and keyword-only, so they can grow."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+Message = Mapping[str, Any]
+Status = Literal["passed", "wrong", "error", "timeout", "memory", "no_answer", "truncated", "fault"]
+Split = Literal["train", "valid", "test", "fewshot"]
+StopReason = Literal["end", "stop_text", "length"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """A prompt, with whatever its verifiers need in `data`."""
+
+    id: str
+    prompt: str | Sequence[Message]
+    data: Mapping[str, Any] = field(default_factory=dict)
+    domain: str | None = None  # None for a bare prompt, which has no check of its own
+    split: Split | None = None  # set when the source has splits of its own
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mark:
+    """Praise (`value` > 0) or blame (`value` < 0) for the characters `answer[start:end]`."""
+
+    start: int
+    end: int
+    value: float
+    message: str = ""
+    source: str = ""
+    turn: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """A checker's judgement of one answer.
+
+    `passed` is None from a checker that only scores. `status` follows from `passed` unless given.
+    `score` is None exactly when the status is "fault": a checker's own failure is never a score of 0.
+    """
+
+    score: float | None
+    passed: bool | None = None
+    status: Status | None = None
+    marks: Sequence[Mark] = ()
+    message: str = ""
+    tests: Sequence[Status] = ()  # the outcome of each test, from a checker that runs several
+
+    def __post_init__(self) -> None:
+        if self.status is None and self.passed is not None:
+            object.__setattr__(self, "status", "passed" if self.passed else "wrong")
+        if self.status is not None and self.status not in get_args(Status):
+            raise ValueError(f"status must be one of {', '.join(get_args(Status))}, not {self.status!r}")
+        if (self.score is None) != (self.status == "fault"):
+            raise ValueError("a verdict has score=None exactly when its status is 'fault'")
+        object.__setattr__(self, "marks", tuple(self.marks))
+        object.__setattr__(self, "tests", tuple(self.tests))
+
+
+def fault(message: str) -> Verdict:
+    return Verdict(score=None, passed=False, status="fault", message=message)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """An answer on its way to the verifiers, with what is known of how it was written."""
+
+    task: Task
+    answer: str  # the model's turn, starting with the opening that the recipe gave it
+    truncated: bool = False  # cut off by the length limit
+    is_program: bool = False  # given as a whole program, so nothing is to be extracted from it
+    token_ids: Sequence[int] = ()  # the sampled ids, where a model wrote it

@@ -1,0 +1,1 @@
+"""Confined processes and the warm pool that serves them."""

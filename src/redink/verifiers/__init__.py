@@ -1,0 +1,1 @@
+"""Checkers that turn an answer's text into a verdict."""

@@ -1,0 +1,25 @@
+"""What the trainer and `grade` expect of a verifier."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from redink.config import SandboxConfig
+from redink.records import Attempt, Task, Verdict
+
+
+class Verifier:
+    """Grades answers in batches. One that keeps warm processes starts them when made and ends them on close."""
+
+    def validate(self, task: Task) -> None:
+        """Raise InputError if this verifier could never grade `task`. Called before any weights load."""
+
+    def grade(self, attempts: Sequence[Attempt]) -> Sequence[Verdict | None]:
+        """One result an attempt, in order. None means that the verifier does not apply to it."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Release whatever is kept warm."""
+
+
+# Takes the reward's own keys from the recipe (less `weight`), and raises InputError on one it does not know.
+VerifierFactory = Callable[[Mapping[str, Any], SandboxConfig], Verifier]
