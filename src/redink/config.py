@@ -10,6 +10,7 @@ from redink.records import Split
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
 
 
 def _as_text(value: Any) -> Any:
@@ -32,7 +33,8 @@ class Source(Section):
     """Where tasks come from. A bare string stands for `{source: ...}`."""
 
     source: Location  # a file, a folder, a Hub data set or builtin:NAME
-    split: Split | None = None  # default: the split that suits the use, if the source has splits
+    subset: str | None = None  # of a Hub data set that has several
+    split: Split | Literal["all"] | None = None  # default: the one that suits the use, if there are splits
     where: dict[str, Any] = {}  # keep tasks whose field has this value, or one of a list of values
     limit: Count | None = None
     weight: Positive = 1.0
@@ -76,6 +78,7 @@ class PromptConfig(Section):
     stop: Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_as_list)] = []
     chat: bool = True
     max_tokens: Count | None = None
+    demonstration: str | None = None  # the answer that sft teaches; default: the row's own
 
 
 class RolloutConfig(Section):
@@ -107,26 +110,64 @@ class OptimConfig(Section):
 
 
 class UpdateConfig(Section):
-    epochs: Count = 1
+    epochs: Count | None = None
     minibatches: Count = 1
 
 
+class ScoreConfig(Section):
+    """What is done to an answer's score before advantages are estimated."""
+
+    no_end_penalty: NonNegative = 0.0
+    normalize: bool = False
+    clip: Positive | None = None
+
+
+class CreditConfig(Section):
+    """A bare name stands for `{rule: ...}`."""
+
+    rule: Literal["dense", "sequence", "broadcast"] = "dense"
+    strength: NonNegative = 0.5
+    use: Any = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"rule": value} if isinstance(value, str) else value
+
+
 class AdvantageConfig(Section):
-    estimator: Literal["group", "leave-one-out"] | None = None  # default: the algorithm's
-    scale: bool | None = None  # divide by the group's standard deviation; default: the algorithm's
+    estimator: Literal["group", "leave-one-out", "gae"] | None = None
+    scale: bool | None = None  # divide by the group's standard deviation
+    whiten: bool | None = None
+    gamma: Share = 1.0
+    lam: Share = 0.95
+    use: Any = None
 
 
 class LossConfig(Section):
-    clip_low: Annotated[float, Field(ge=0, le=1)] = 0.2
+    clip_low: Share = 0.2
     clip_high: NonNegative = 0.2
     ratio: Literal["token", "sequence"] = "token"
     normalize: Literal["token", "sequence", "constant"] = "token"
     mask_truncated: bool = False
+    entropy: NonNegative = 0.0
+    use: Any = None
 
 
 class KLConfig(Section):
     coef: NonNegative = 0.04
-    estimator: Literal["k1", "k3"] = "k3"
+    estimator: Literal["k1", "k3"] | None = None
+    placement: Literal["loss", "reward"] | None = None
+    target: Positive | None = None  # nats an answer; setting it makes the coefficient adapt
+    horizon: Count = 10_000  # answers
+
+
+class CriticConfig(Section):
+    separate: bool = False  # an adapter of its own, rather than a head on the policy's trunk
+    coef: NonNegative = 0.1
+    clip: Positive | None = 0.2
+    lr: NonNegative = 1e-3  # of the value head
+    warmup: Annotated[int, Field(ge=0)] = 0
 
 
 class EvalConfig(Section):
@@ -138,6 +179,40 @@ class EvalConfig(Section):
 
 class CheckpointConfig(Section):
     every: Count = 10
+    keep: Count | None = 3  # besides the best; null keeps all
+
+
+class Monitor(Section):
+    threshold: float | None = None  # default: the monitor's own
+    action: Literal["warn", "stop", "ignore"] = "warn"
+
+
+class MonitorsConfig(Section):
+    reward: Monitor = Monitor()
+    hacking: Monitor = Monitor()
+    kl: Monitor = Monitor()
+    entropy: Monitor = Monitor()
+    length: Monitor = Monitor()
+    truncation: Monitor = Monitor()
+    no_signal: Monitor = Monitor()
+    faults: Monitor = Monitor()
+
+
+def _preset(estimator: str, *, scale: bool, whiten: bool, kl: tuple[str, str], epochs: int) -> dict[str, Any]:
+    return {
+        "advantage": {"estimator": estimator, "scale": scale, "whiten": whiten},
+        "kl": {"estimator": kl[0], "placement": kl[1]},
+        "update": {"epochs": epochs},
+    }
+
+
+# An algorithm is only a set of defaults, for the keys above that are otherwise None.
+PRESETS: dict[str, dict[str, Any]] = {
+    "grpo": _preset("group", scale=True, whiten=False, kl=("k3", "loss"), epochs=1),
+    "rloo": _preset("leave-one-out", scale=False, whiten=False, kl=("k3", "loss"), epochs=1),
+    "ppo": _preset("gae", scale=False, whiten=True, kl=("k1", "reward"), epochs=2),
+    "sft": {},
+}
 
 
 class Config(Section):
@@ -145,8 +220,9 @@ class Config(Section):
 
     model: Location
     data: Sources
-    algorithm: Literal["grpo", "rloo"] = "grpo"
+    algorithm: Literal["grpo", "rloo", "ppo", "sft"] = "grpo"
     rewards: dict[str, RewardConfig] = {}
+    credit: CreditConfig = CreditConfig()
     steps: Count | None = None
     epochs: Positive | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
@@ -155,6 +231,7 @@ class Config(Section):
     device: str = "auto"
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     fast: bool = True
+    gradient_checkpointing: bool = False
     token_budget: Count | None = None
     max_logprob_gap: Positive | None = None
     reward_timeout: Positive = 300.0
@@ -165,18 +242,25 @@ class Config(Section):
     lora: LoraConfig | None = LoraConfig()
     optim: OptimConfig = OptimConfig()
     update: UpdateConfig = UpdateConfig()
+    score: ScoreConfig = ScoreConfig()
     advantage: AdvantageConfig = AdvantageConfig()
     loss: LossConfig = LossConfig()
     kl: KLConfig = KLConfig()
+    critic: CriticConfig = CriticConfig()
     eval: EvalConfig | None = None
     checkpoint: CheckpointConfig = CheckpointConfig()
+    monitors: MonitorsConfig = MonitorsConfig()
+    trackers: Annotated[list[Literal["tensorboard", "wandb"]], BeforeValidator(_as_list)] = []
     sandbox: SandboxConfig = SandboxConfig()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.steps is not None and self.epochs is not None:
             raise ValueError("both steps and epochs are set; keep one")
-        if self.rollout.group < 2:
+        if self.algorithm == "sft":
+            return self
+        estimator = self.advantage.estimator or PRESETS[self.algorithm]["advantage"]["estimator"]
+        if self.rollout.group < 2 and estimator != "gae" and self.advantage.use is None:
             raise ValueError(
                 f"{self.algorithm} compares answers to one prompt; set rollout.group to 2 or more"
             )
@@ -185,3 +269,15 @@ class Config(Section):
                 "update.minibatches exceeds the answers of a step (rollout.prompts x rollout.group)"
             )
         return self
+
+
+def with_defaults(config: Config) -> Config:
+    """`config` with the defaults that depend on other keys filled in."""
+    defaults = PRESETS[config.algorithm] | {"optim": {"lr": 3e-4 if config.lora else 1e-6}}
+    sections = {}
+    for name, values in defaults.items():
+        section = getattr(config, name)
+        sections[name] = section.model_copy(
+            update={k: v for k, v in values.items() if getattr(section, k) is None}
+        )
+    return config.model_copy(update=sections)

@@ -1,6 +1,7 @@
 """Showing users' and models' text in a terminal."""
 
 import re
+import sys
 
 # Control characters could move the cursor or retitle the window, and direction overrides reorder a line.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -9,3 +10,8 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 def printable(text: str) -> str:
     """`text` with every character that a terminal would obey written as an escape."""
     return _UNSAFE.sub(lambda match: ascii(match.group())[1:-1], text)
+
+
+def note(text: str) -> None:
+    """A line for the user, kept out of standard output, which may be carrying results."""
+    print(printable(text), file=sys.stderr, flush=True)

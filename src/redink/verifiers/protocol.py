@@ -1,6 +1,7 @@
 """What the trainer and `grade` expect of a verifier."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from redink.config import SandboxConfig
@@ -23,3 +24,15 @@ class Verifier:
 
 # Takes the reward's own keys from the recipe (less `weight`), and raises InputError on one it does not know.
 VerifierFactory = Callable[[Mapping[str, Any], SandboxConfig], Verifier]
+
+
+@dataclass
+class Progress:
+    """What a reward may know of the run, and the extra figures that it logs."""
+
+    step: int = 0  # finished steps
+    steps: int = 0
+    logged: dict[str, list[float]] = field(default_factory=dict)
+
+    def log(self, name: str, value: float) -> None:
+        self.logged.setdefault(name, []).append(float(value))

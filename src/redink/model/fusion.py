@@ -1,0 +1,196 @@
+"""Faster linear layers for any model, put in place of its modules' `forward`.
+
+Projections that read the same input (q, k and v; gate and up) become one product, with LoRA folded in.
+The modules and their parameters stay as they are, so saving and loading know nothing of this.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from peft.tuners.lora import LoraLayer
+from peft.tuners.tuners_utils import BaseTunerLayer
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from redink.model.matmul import linear, prepack
+
+_SIBLINGS = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
+
+
+class _Weights(NamedTuple):
+    """y = x @ (weight + up @ down).T + bias"""
+
+    weight: Tensor
+    bias: Tensor | None
+    down: Tensor | None = None
+    up: Tensor | None = None
+
+
+class _FrozenProduct(torch.autograd.Function):
+    """A product with gradients for its input and its adapter only."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, down: Tensor | None, up: Tensor
+    ) -> Tensor:
+        if down is None:
+            ctx.save_for_backward(weight)
+            return linear(x, weight, bias)
+        low = linear(x, down)
+        ctx.save_for_backward(weight, x, low, down, up)
+        return linear(x, weight, bias, add=linear(low, up))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        weight, *adapter = ctx.saved_tensors
+        grad = grad.contiguous()
+        if not adapter:
+            return linear(grad, weight.T), None, None, None, None
+        x, low, down, up = adapter
+        grad_low = linear(grad, up.T)
+        grad_x = linear(grad, weight.T, add=linear(grad_low, down.T)) if ctx.needs_input_grad[0] else None
+        return grad_x, None, None, grad_low.T @ x, (low.T @ grad).T
+
+
+def _base(module: Any) -> Any:
+    return module.get_base_layer() if isinstance(module, BaseTunerLayer) else module
+
+
+def _matrix(module: Any) -> Tensor:
+    base = _base(module)
+    return base.weight.data.T if isinstance(base, Conv1D) else base.weight.data
+
+
+def _is_fusable(module: Any) -> bool:
+    if isinstance(module, BaseTunerLayer):
+        is_plain_lora = isinstance(module, LoraLayer) and not module.lora_variant
+        if not is_plain_lora or any(module.lora_bias.values()):
+            return False
+    return type(_base(module)) in (nn.Linear, Conv1D)
+
+
+class _Product:
+    """One or more linear layers that read the same input."""
+
+    def __init__(self, modules: Sequence[Any]) -> None:
+        self.modules = modules
+        self.frozen = not any(p.requires_grad for module in modules for p in _base(module).parameters())
+        self.fixed: _Weights | None = None  # set while sampling
+        self._sizes = [len(_matrix(module)) for module in modules]
+        self._input: Tensor | None = None
+        self._outputs: dict[int, Tensor] = {}
+        self._stacked = self._stack() if self.frozen else None
+        if self._stacked and len(modules) > 1:
+            for module, rows in zip(modules, self._stacked.weight.split(self._sizes), strict=True):
+                _base(module).weight.data = rows  # the same values; the first copy is freed
+
+    def _stack(self) -> _Weights:
+        matrices, biases = [_matrix(m) for m in self.modules], [_base(m).bias for m in self.modules]
+        bias = None if biases[0] is None else torch.cat(biases).detach()
+        return _Weights(torch.cat(matrices) if len(matrices) > 1 else matrices[0], bias)
+
+    def weights(self) -> _Weights:
+        """The weights under whichever adapter is active."""
+        weight, bias, *_ = self._stacked or self._stack()
+        downs, ups = [], []
+        for module, size in zip(self.modules, self._sizes, strict=True):
+            active = (
+                module.active_adapters
+                if isinstance(module, LoraLayer) and not module.disable_adapters
+                else []
+            )
+            names = [name for name in active if name in module.lora_A]
+            downs += [module.lora_A[name].weight for name in names]
+            own = [module.lora_B[name].weight * module.scaling[name] for name in names]
+            ups.append(torch.cat(own, dim=1) if own else weight.new_zeros(size, 0))
+        if not downs:
+            return _Weights(weight, bias)
+        return _Weights(
+            weight, bias, torch.cat(downs).to(weight.dtype), torch.block_diag(*ups).to(weight.dtype)
+        )
+
+    def fix(self, dtype: torch.dtype) -> None:
+        """Make the copy of the present weights that sampling reads."""
+        weight, bias, down, up = self.weights()
+        if down is not None and up is not None:
+            # Merging into bfloat16 would round away an adapter that is still small.
+            if weight.dtype != torch.float32:
+                self.fixed = _Weights(prepack(weight), bias, prepack(down), prepack(up))
+                return
+            weight = torch.addmm(weight, up, down)
+        self.fixed = _Weights(prepack(weight.to(dtype)), bias if bias is None else bias.to(dtype))
+
+    def forward(self, index: int, x: Tensor) -> Tensor:
+        """The output of module `index`. The first sibling to be called computes them all."""
+        if x is not self._input or index not in self._outputs:
+            y = self._multiply(x.reshape(-1, x.shape[-1])).view(*x.shape[:-1], -1)
+            if len(self.modules) == 1:
+                return y
+            self._input, self._outputs = x, dict(enumerate(y.split_with_sizes(self._sizes, dim=-1)))
+        output = self._outputs.pop(index)
+        if not self._outputs:
+            self._input = None
+        return output
+
+    def _multiply(self, x: Tensor) -> Tensor:
+        if self.fixed is None:
+            return _FrozenProduct.apply(x, *self.weights())
+        weight, bias, down, up = self.fixed
+        x = x if x.dtype == weight.dtype else x.to(weight.dtype)
+        return linear(x, weight, bias, None if down is None or up is None else linear(linear(x, down), up))
+
+    def install(self) -> None:
+        for index, module in enumerate(self.modules):
+            module.forward = partial(self.forward, index)
+
+    def remove(self) -> None:
+        for module in self.modules:
+            vars(module).pop("forward", None)
+
+
+class Fusion:
+    """The fused products of a model. Layers whose own weights train are fused for sampling only."""
+
+    def __init__(self, model: nn.Module, dtype: torch.dtype) -> None:
+        self._products = [_Product(modules) for modules in _find_products(model)]
+        self._dtype = dtype
+        for product in self._products:
+            if product.frozen:
+                product.install()
+
+    @contextmanager
+    def sampling(self) -> Iterator[None]:
+        """The copy is made on entry and dropped on exit, so a sampler can never hold old weights."""
+        try:
+            for product in self._products:
+                product.fix(self._dtype)
+                product.install()
+            yield
+        finally:
+            for product in self._products:
+                product.fixed = None
+                if not product.frozen:
+                    product.remove()
+
+    def remove(self) -> None:
+        for product in self._products:
+            product.remove()
+
+
+def _find_products(parent: nn.Module) -> Iterator[list[Any]]:
+    children = dict(parent.named_children())
+    for names in _SIBLINGS:
+        modules = [children.get(name) for name in names]
+        if (
+            all(map(_is_fusable, modules))
+            and len({(_matrix(m).shape[1], _base(m).bias is None) for m in modules}) == 1
+        ):
+            yield [children.pop(name) for name in names]
+    for child in children.values():
+        if _is_fusable(child):
+            yield [child]
+        elif not isinstance(child, BaseTunerLayer):
+            yield from _find_products(child)

@@ -1,0 +1,63 @@
+"""Log-probs and entropy from hidden states, never holding more than a chunk of logits."""
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from redink.model.matmul import linear
+
+CHUNK_LOGITS = 2**24
+
+
+def entropy_of(logprobs: Tensor) -> Tensor:
+    # The clamp keeps a token that the model rules out (-inf) from giving NaN.
+    return -(logprobs.exp() * logprobs.clamp(min=-1e4)).sum(-1)
+
+
+def score_targets(
+    head: nn.Module, hidden: Tensor, rows: Tensor, targets: Tensor, temperature: float, *, entropy: bool
+) -> tuple[Tensor, Tensor | None]:
+    """The log-prob of each `targets[i]` after `hidden[rows[i]]`, and if asked the entropy there."""
+    frozen = type(head) is nn.Linear and not any(p.requires_grad for p in head.parameters())
+    size = max(1, CHUNK_LOGITS // len(head.weight))  # type: ignore[arg-type]
+    order = rows.argsort(stable=True)
+    counts = torch.bincount(rows // size).tolist()
+    chunks = zip(
+        hidden.split(size), (rows[order] % size).split(counts), targets[order].split(counts), strict=True
+    )
+    if frozen and not entropy:
+        assert isinstance(head, nn.Linear)
+        return torch.cat([_score_frozen(head, *chunk, temperature) for chunk in chunks])[
+            order.argsort()
+        ], None
+    # Logits are computed again in the backward pass rather than kept.
+    scored = [checkpoint(_score, head, *chunk, temperature, entropy, use_reentrant=False) for chunk in chunks]
+    logprobs, entropies = (torch.cat(column)[order.argsort()] for column in zip(*scored, strict=True))
+    return logprobs, entropies if entropy else None
+
+
+def _score(
+    head: nn.Module, hidden: Tensor, rows: Tensor, targets: Tensor, temperature: float, entropy: bool
+) -> tuple[Tensor, Tensor]:
+    logprobs = (head(hidden).float() / temperature).log_softmax(-1)
+    return logprobs[rows, targets], entropy_of(logprobs)[rows] if entropy else torch.zeros_like(rows)
+
+
+def _score_frozen(
+    head: nn.Linear, hidden: Tensor, rows: Tensor, targets: Tensor, temperature: float
+) -> Tensor:
+    """With a frozen head, d logp / d hidden = (W[target] - probs @ W) / temperature is known at once."""
+    with torch.no_grad():
+        logits = linear(hidden.detach(), head.weight, head.bias).float()
+        if temperature != 1:
+            logits /= temperature
+        logits -= logits.amax(-1, keepdim=True)
+        chosen = logits[rows, targets]
+        mass = logits.exp_().sum(-1, keepdim=True)
+        logprobs = chosen - mass[rows, 0].log()
+        if not hidden.requires_grad:
+            return logprobs
+        expected = linear(logits.to(hidden.dtype), head.weight.T) / mass
+        slope = (head.weight[targets] - expected[rows]) / temperature
+    tangent = (hidden.index_select(0, rows) * slope).sum(-1)
+    return logprobs + (tangent - tangent.detach())

@@ -1,0 +1,37 @@
+"""The matrix product, on the fastest library that the device has."""
+
+import platform
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_X86 = platform.machine().lower() in ("x86_64", "amd64") and torch.backends.mkldnn.is_available()
+_ONEDNN_DTYPES = (
+    (torch.float32, torch.bfloat16)
+    if _X86 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    else (torch.float32,)
+    if _X86
+    else ()
+)
+
+
+def _on_onednn(tensor: Tensor) -> bool:
+    # PyTorch sends float32 products to MKL, which is much slower on few rows and on AMD processors.
+    return tensor.is_cpu and tensor.dtype in _ONEDNN_DTYPES
+
+
+def prepack(weight: Tensor) -> Tensor:
+    """`weight` in the layout that `linear` reads fastest. It may be a copy, and is good for nothing else."""
+    return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 32) if _on_onednn(weight) else weight
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, add: Tensor | None = None) -> Tensor:
+    """`x @ weight.T + bias + add` for a matrix `x`, with no gradient. `add` joins before the one rounding."""
+    if not _on_onednn(x):
+        if add is None:
+            return functional.linear(x, weight, bias)
+        return torch.addmm(add if bias is None else add + bias, x, weight.T)
+    if add is None:
+        return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+    return torch.ops.mkldnn._linear_pointwise.binary(x, add, weight, bias, "add")

@@ -1,0 +1,175 @@
+"""The model being trained, with its adapter and the starting policy that KL is measured against."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from safetensors import SafetensorError
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+from transformers import AutoModelForCausalLM
+from transformers.modeling_layers import GradientCheckpointingLayer
+from transformers.pytorch_utils import Conv1D
+from transformers.utils import logging
+
+from redink.config import Config
+from redink.errors import InputError, suggest
+from redink.model.allocator import keep_freed_memory
+from redink.model.fast_path import Unsupported, enable_fast_path
+from redink.model.fusion import Fusion
+from redink.model.scoring import PackedScorer, PlainScorer, Scorable, Scorer, Scores
+from redink.model.source import ModelSource, choose_device, choose_dtype
+
+_POLICY, _REFERENCE = "default", "reference"
+
+
+class Policy:
+    """Always in evaluation mode: with dropout, the trainer would not score the policy that sampled."""
+
+    def __init__(
+        self, source: ModelSource, config: Config, note: Callable[[str], None], *, trainable: bool = True
+    ) -> None:
+        self.source = source
+        self.device = choose_device(config.device)
+        self.dtype = choose_dtype(config.dtype, self.device)
+        self.token_budget = config.token_budget or (1024 if self.device.type == "cpu" else 4096)
+        if self.device.type == "cpu":
+            keep_freed_memory()
+
+        all_weights = trainable and config.lora is None
+        # Weights that train stay in float32, where a small update is not rounded away.
+        self.model = _load_weights(source, torch.float32 if all_weights else self.dtype)
+        self.peft = _attach_adapter(self.model, source, config, note, trainable=trainable)
+        self.model.to(self.device).eval()
+        if self.peft is None:
+            self.model.requires_grad_(all_weights)
+        self.parameters: dict[str, nn.Parameter] = {
+            n: p for n, p in self.model.named_parameters() if p.requires_grad
+        }
+
+        self.fusion: Fusion | None = None
+        if config.fast:
+            try:
+                self.fusion = enable_fast_path(self.model, self.dtype)
+            except Unsupported as reason:
+                note(f"This model takes the plain path, which is slower, because {reason}.")
+        scorer = PackedScorer if self.fusion else PlainScorer
+        self._scorer: Scorer = scorer(self.model)
+        # When all weights train, nothing has been put in place of a module's forward, so a copy is whole.
+        self._starting: Scorer = scorer(copy.deepcopy(self.model)) if all_weights else self._scorer
+        if config.gradient_checkpointing:
+            _checkpoint_layers(self.model)
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.model.dtype != self.dtype)
+
+    def plan(self, sequences: Sequence[Scorable]) -> list[list[int]]:
+        return self._scorer.plan(sequences, self.token_budget)
+
+    def score(self, sequences: Sequence[Scorable], temperature: float, *, entropy: bool = False) -> Scores:
+        with self.autocast():
+            return self._scorer.score(sequences, temperature, entropy=entropy)
+
+    @torch.no_grad()
+    def reference_logprobs(self, sequences: Sequence[Scorable], temperature: float) -> Tensor:
+        """Log-probs under the policy as the run found it, which includes an adapter that it came with."""
+        with self.autocast(), self.adapter(_REFERENCE if self.source.adapter else None):
+            return self._starting.score(sequences, temperature).logprobs
+
+    @contextmanager
+    def adapter(self, name: str | None) -> Iterator[None]:
+        """Run under another adapter than the policy's, or under none."""
+        if self.peft is None:
+            yield
+        elif name is None:
+            with self.peft.disable_adapter():
+                yield
+        else:
+            self.peft.set_adapter(name)
+            try:
+                yield
+            finally:
+                self.peft.set_adapter(_POLICY)
+
+    def save(self, folder: Path) -> None:
+        """Write what PEFT or transformers alone can load."""
+        if self.peft is not None:
+            self.peft.save_pretrained(folder, selected_adapters=[_POLICY], save_embedding_layers=False)
+            (folder / "README.md").unlink(missing_ok=True)  # PEFT's blank model card
+        else:
+            self.model.save_pretrained(folder)
+        self.source.tokenizer.save_pretrained(folder)
+
+
+def _load_weights(source: ModelSource, dtype: torch.dtype) -> Any:
+    logging.disable_progress_bar()
+    try:
+        return AutoModelForCausalLM.from_pretrained(
+            source.base, dtype=dtype, trust_remote_code=source.trust_remote_code
+        )
+    except (OSError, SafetensorError) as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(
+            f"Cannot load the weights of '{source.base}'. Check or download them again: {cause}"
+        ) from error
+
+
+def _attach_adapter(
+    model: Any, source: ModelSource, config: Config, note: Callable[[str], None], *, trainable: bool
+) -> Any:
+    """Put LoRA layers into `model`, and return PEFT's wrapper around it; None if it ends up with none."""
+    lora = config.lora
+    if source.adapter:
+        peft = PeftModel.from_pretrained(model, source.adapter, is_trainable=trainable)
+        if trainable and lora is None:
+            peft.merge_and_unload()
+            return None
+        if trainable and lora is not None:
+            peft.load_adapter(source.adapter, _REFERENCE)
+            own = peft.peft_config[_POLICY]
+            if (getattr(own, "r", None), getattr(own, "lora_alpha", None)) != (lora.rank, lora.alpha):
+                note(
+                    "Training continues the model's own adapter, so it keeps that adapter's rank, alpha and layers."
+                )
+        return peft
+    if not trainable or lora is None:
+        return None
+    settings = LoraConfig(
+        task_type="CAUSAL_LM",
+        r=lora.rank,
+        lora_alpha=lora.alpha,
+        lora_dropout=lora.dropout,
+        target_modules="all-linear" if lora.target_modules in (None, ["all-linear"]) else lora.target_modules,
+        fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),
+    )
+    names = {
+        name.split(".")[-1]
+        for name, m in model.named_modules()
+        if isinstance(m, nn.Linear | Conv1D | nn.Embedding)
+    }
+    for target in lora.target_modules or ():
+        if target != "all-linear" and target.split(".")[-1] not in names:
+            raise InputError(
+                f"lora.target_modules: this model has no layer '{target}'. {suggest(target, names)}"
+            )
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(config.seed)
+        return get_peft_model(model, settings)
+
+
+def _checkpoint_layers(model: Any) -> None:
+    """transformers' own switch works only in training mode, which would bring dropout back."""
+    for layer in model.modules():
+        if isinstance(layer, GradientCheckpointingLayer):
+            layer.forward = partial(_recomputed, layer.forward)
+
+
+def _recomputed(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if not torch.is_grad_enabled():
+        return forward(*args, **kwargs)
+    return checkpoint(partial(forward, **kwargs), *args, use_reentrant=False)

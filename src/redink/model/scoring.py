@@ -1,0 +1,117 @@
+"""Scoring the sampled tokens of given sequences: packed as a tree, or plainly with padding."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from redink.model.head import entropy_of, score_targets
+from redink.model.packing import Tree, plan_passes
+
+
+class Scorable(Protocol):
+    @property
+    def tokens(self) -> Sequence[int]: ...
+
+    @property
+    def positions(self) -> Sequence[int]:
+        """The indices of the tokens to score."""
+
+
+@dataclass(frozen=True)
+class Text:
+    tokens: Sequence[int]
+    positions: Sequence[int]
+
+
+class Scores(NamedTuple):
+    """One entry a scored token, sequence after sequence."""
+
+    logprobs: Tensor
+    entropy: Tensor | None
+    hidden: Tensor  # the state from which the token was predicted
+
+
+class Scorer(Protocol):
+    def plan(self, sequences: Sequence[Scorable], budget: int) -> list[list[int]]:
+        """Deal the sequences' indices into passes of at most `budget` tokens."""
+
+    def score(
+        self, sequences: Sequence[Scorable], temperature: float, *, entropy: bool = False
+    ) -> Scores: ...
+
+
+def _targets(sequences: Sequence[Scorable], device: torch.device) -> Tensor:
+    return torch.tensor([s.tokens[position] for s in sequences for position in s.positions], device=device)
+
+
+def _inputs(sequences: Sequence[Scorable]) -> list[Sequence[int]]:
+    """The last scored token predicts nothing, so it need not be read."""
+    return [sequence.tokens[: sequence.positions[-1]] for sequence in sequences]
+
+
+def run_trunk(model: Any, tokens: Tensor, positions: Tensor, attend: Any) -> Tensor:
+    """The last hidden states, with attention done by `attend`."""
+    return model.base_model(input_ids=tokens, position_ids=positions, use_cache=False, attend=attend)[0]
+
+
+class PackedScorer:
+    def __init__(self, model: Any) -> None:
+        self._model = model
+
+    def plan(self, sequences: Sequence[Scorable], budget: int) -> list[list[int]]:
+        return plan_passes(_inputs(sequences), budget)
+
+    def score(self, sequences: Sequence[Scorable], temperature: float, *, entropy: bool = False) -> Scores:
+        device = self._model.device
+        tree = Tree(_inputs(sequences), device)
+        hidden = run_trunk(self._model, tree.tokens, tree.positions, tree.attend)[0]
+        nodes = torch.tensor(
+            [path[p - 1] for s, path in zip(sequences, tree.paths, strict=True) for p in s.positions]
+        )
+        needed, rows = (indices.to(device) for indices in nodes.unique(return_inverse=True))
+        hidden = hidden.index_select(0, needed)
+        head = self._model.get_output_embeddings()
+        scores = score_targets(head, hidden, rows, _targets(sequences, device), temperature, entropy=entropy)
+        return Scores(*scores, hidden.index_select(0, rows))
+
+
+class PlainScorer:
+    """The model's own forward pass, on rows padded at the end."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+
+    def plan(self, sequences: Sequence[Scorable], budget: int) -> list[list[int]]:
+        passes: list[list[int]] = []
+        lengths = [len(tokens) for tokens in _inputs(sequences)]
+        for index in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
+            if passes and lengths[passes[-1][0]] * (len(passes[-1]) + 1) <= budget:
+                passes[-1].append(index)
+            else:
+                passes.append([index])
+        return passes
+
+    def score(self, sequences: Sequence[Scorable], temperature: float, *, entropy: bool = False) -> Scores:
+        device = self._model.device
+        inputs = _inputs(sequences)
+        width = max(map(len, inputs))
+        # The mask comes from the lengths, never from the ids: the pad id is often the end-of-text id too.
+        output = self._model(
+            input_ids=torch.tensor([[*row, *[0] * (width - len(row))] for row in inputs], device=device),
+            attention_mask=torch.tensor(
+                [[1] * len(row) + [0] * (width - len(row)) for row in inputs], device=device
+            ),
+            use_cache=False,
+            output_hidden_states=True,
+        )
+        places = [row * width + p - 1 for row, sequence in enumerate(sequences) for p in sequence.positions]
+        index = torch.tensor(places, device=device)
+        logprobs = (output.logits.flatten(0, 1).index_select(0, index).float() / temperature).log_softmax(-1)
+        return Scores(
+            logprobs.gather(1, _targets(sequences, device)[:, None])[:, 0],
+            entropy_of(logprobs) if entropy else None,
+            output.hidden_states[-1].flatten(0, 1).index_select(0, index),
+        )

@@ -1,0 +1,202 @@
+"""From a recipe's name or file, its `extends` chain and `key=value` overrides to a checked Config."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import BaseModel, ValidationError
+
+from redink.config import Config
+from redink.errors import InputError, suggest
+from redink.registry import domains
+
+Recipe = str | Path | Mapping[str, Any] | Config
+SectionT = TypeVar("SectionT", bound=BaseModel)
+
+MAX_RECIPE_BYTES = 1_000_000
+
+
+def load_recipe(recipe: Recipe, overrides: Sequence[str] = (), **keys: Any) -> Config:
+    """`keys` and then `overrides` are laid over the recipe."""
+    return apply_overrides(Config, merge(_read(recipe, ()), keys), overrides)
+
+
+def apply_overrides(section: type[SectionT], base: Mapping[str, Any], overrides: Sequence[str]) -> SectionT:
+    values = dict(base)
+    for override in overrides:
+        values = merge(values, _parse_override(override))
+    try:
+        return section.model_validate(values)
+    except ValidationError as error:
+        # A misspelt key also shows up as a missing one; the misspelling is the cause.
+        problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise InputError(_explain(section, problem)) from None
+
+
+def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Mappings merge key by key and all else is replaced, so `null` switches a section off."""
+    merged = dict(base)
+    # A run's length is one setting with two spellings.
+    for key, other in (("steps", "epochs"), ("epochs", "steps")):
+        if changes.get(key) is not None and other not in changes:
+            merged.pop(other, None)
+    for key, value in changes.items():
+        old = merged.get(key)
+        if key == "credit":  # `credit=dense` and `credit.strength=1` each keep what the other set
+            old, value = ({"rule": v} if isinstance(v, str) else v for v in (old, value))
+        if key == "rewards" and isinstance(value, Mapping):
+            merged[key] = _merge_rewards(old if isinstance(old, Mapping) else {}, value)
+        elif isinstance(value, Mapping) and isinstance(old, Mapping) and "source" not in value:
+            merged[key] = merge(old, value)
+        elif key in ("data", "test") and isinstance(value, Mapping) and "source" not in value and old:
+            # `data.limit=10` refines the source that is there, however it was written.
+            sources = old if isinstance(old, list) else [old]
+            merged[key] = [merge(s if isinstance(s, Mapping) else {"source": s}, value) for s in sources]
+        else:
+            merged[key] = value
+    return merged
+
+
+def _merge_rewards(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A new weight keeps a reward's options, a new option keeps its weight, and `null` removes it."""
+
+    def spelt_out(reward: Any) -> Any:
+        return {"weight": reward} if isinstance(reward, int | float) else reward
+
+    rewards = merge({k: spelt_out(v) for k, v in base.items()}, {k: spelt_out(v) for k, v in changes.items()})
+    return {name: reward for name, reward in rewards.items() if reward is not None}
+
+
+def _read(recipe: Recipe, chain: tuple[Path, ...]) -> dict[str, Any]:
+    """The recipe's keys laid over those of what it extends. `chain` holds the files that led here."""
+    if isinstance(recipe, Config):
+        return recipe.model_dump()
+    if isinstance(recipe, Mapping):
+        values = dict(recipe)
+    else:
+        path = _find(str(recipe), chain[-1].parent if chain else Path())
+        if path in chain:
+            raise InputError(f"{path} extends itself; remove one `extends` from the cycle.")
+        chain = (*chain, path)
+        values = _anchor_paths(_read_yaml(path), path.parent)
+    parent = values.pop("extends", None)
+    return merge({} if parent is None else _read(str(parent), chain), values)
+
+
+def _find(name: str, folder: Path) -> Path:
+    built_in = {name: path for domain in domains().values() for name, path in domain.recipes.items()}
+    if name in built_in:
+        return built_in[name]
+    given = Path(name).expanduser()
+    for path in (folder / given, given, given / "config.yaml"):
+        if path.is_file():
+            return path.resolve()
+    raise InputError(f"No recipe file or built-in recipe is named '{name}'. {suggest(name, built_in)}")
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_RECIPE_BYTES:
+            raise InputError(f"{path} is over 1 MB, too large for a recipe. Tasks go in `data=FILE`.")
+        # From bytes, YAML reads UTF-8 and UTF-16 by their byte-order marks.
+        values = yaml.load(path.read_bytes(), _Loader)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML in UTF-8: {_one_line(error)}") from None
+    if not isinstance(values, dict):
+        raise InputError(f"{path} must hold `key: value` lines, such as `extends: python`.")
+    return values
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a key written twice, of which plain YAML silently keeps the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"'{key.value}' is set twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+# YAML 1.1 reads 3e-4 as text.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+[eE][-+]?\d+$"), "-+0123456789"
+)
+
+
+def _one_line(error: Exception) -> str:
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        return f"line {error.problem_mark.line + 1}: {error.problem}"
+    return " ".join(str(error).split())
+
+
+def _anchor_paths(value: Any, folder: Path, key: str = "") -> Any:
+    """Input paths in a recipe file are looked for beside the file first, then in the working folder."""
+    if isinstance(value, dict):
+        return {k: _anchor_paths(v, folder, k) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_anchor_paths(item, folder, key) for item in value]
+    if isinstance(value, str) and value not in ("", "auto"):
+        file, colon, name = value.rpartition(":")
+        if file.endswith(".py") and len(file) < 256 and (folder / file).is_file():
+            return f"{folder / file}{colon}{name}"
+        if key in ("model", "data", "test", "source", "file") and (folder / value).exists():
+            return str(folder / value)
+    return value
+
+
+def _parse_override(override: str) -> dict[str, Any]:
+    key, equals, text = override.partition("=")
+    if not equals or not all(key.split(".")):
+        raise InputError(f"'{override}' is not an override. Write key=value, such as optim.lr=1e-4.")
+    if key == "extends":
+        raise InputError("`extends` belongs in a recipe file. Name that recipe instead.")
+    value: Any = text
+    # Free text is taken as typed unless quoted: YAML would read "{prompt}" as a mapping and cut at a #.
+    if key not in _TEXT_KEYS or text == "null" or text[:1] in ("'", '"'):
+        try:
+            parsed: Any = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]), resolve=False)
+        except (yaml.YAMLError, OmegaConfBaseException) as error:
+            raise InputError(f"Cannot read the value of {key} ({_one_line(error)}). Quote it.") from None
+        value = parsed["value"]
+    for part in reversed(key.split(".")):
+        value = {part: value}
+    return value
+
+
+_TEXT_KEYS = ("model", "out", "prompt.system", "prompt.template", "prompt.opening")
+
+
+def _explain(section: type[BaseModel], problem: Mapping[str, Any]) -> str:
+    path = [str(part) for part in problem["loc"] if isinstance(part, str)]
+    key = ".".join(path)
+    if problem["type"] == "extra_forbidden":
+        keys = _keys(section)
+        same_name = [known for known in keys if known.split(".")[-1] == path[-1]]
+        siblings = [known for known in keys if known.split(".")[:-1] == path[:-1]]
+        hint = f"Did you mean '{same_name[0]}'?" if same_name else suggest(key, siblings or keys)
+        return f"Unknown key '{key}'. {hint}"
+    if problem["type"] == "missing":
+        return f"The recipe has no '{key}'. Add it to the file, or pass {key}=..."
+    message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "model_type":
+        inner = [known for known in _keys(section) if known.startswith(f"{key}.")]
+        message = f"it is a section with the keys {', '.join(inner)}"
+    return f"Bad value {problem['input']!r:.80} for '{key}': {message}." if key else f"Bad recipe: {message}."
+
+
+def _keys(annotation: Any, prefix: str = "") -> list[str]:
+    """Every dotted key under a section."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        fields = annotation.model_fields.items()
+        return [
+            key for name, f in fields for key in (prefix + name, *_keys(f.annotation, f"{prefix}{name}."))
+        ]
+    return [key for argument in get_args(annotation) for key in _keys(argument, prefix)]

@@ -1,0 +1,36 @@
+"""A model that only answers, for evaluation and generation."""
+
+from collections.abc import Sequence
+
+from redink.config import Config
+from redink.errors import InputError
+from redink.model.policy import Policy
+from redink.model.source import find_model
+from redink.records import Attempt, Task
+from redink.rollout.draws import Sampling
+from redink.rollout.driver import Driver
+from redink.terminal import note
+
+
+class Answerer:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._source = find_model(config.model, trust_remote_code=config.trust_remote_code)
+        self._driver = Driver(Policy(self._source, config, note, trainable=False), config.prompt)
+
+    def answer(
+        self, tasks: Sequence[Task], *, samples: Sequence[int], temperature: float, max_tokens: int
+    ) -> list[list[Attempt]]:
+        """For each task, one attempt for each sample number. Temperature 0 is greedy."""
+        context = self._source.context_length
+        for task in tasks:
+            length = len(self._driver.codec.encode_prompt(task))
+            if context and length + max_tokens > context:
+                raise InputError(
+                    f"Task {task.id} has a prompt of {length} tokens, and {max_tokens} more do not fit the "
+                    f"model's context of {context}. Allow fewer new tokens, or use a model with a longer context."
+                )
+        sampling = Sampling(max_tokens=max_tokens, temperature=temperature)
+        draws = [(task, sample) for task in tasks for sample in samples]
+        episodes = iter(self._driver.run(draws, sampling, (self._config.seed, "eval")))
+        return [[next(episodes).attempt() for _ in samples] for _ in tasks]

@@ -1,0 +1,93 @@
+"""What a sampler is asked for, and how each token is drawn. Every sampler shares this."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from redink.errors import RedinkError
+from redink.records import StopReason
+from redink.seeds import keyed_generator
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling:
+    max_tokens: int
+    temperature: float = 1.0  # 0 is greedy
+    top_p: float = 1.0
+    top_k: int = 0
+    stop_ids: frozenset[int] = frozenset()
+    hits_stop_text: Callable[[Sequence[int]], bool] | None = None
+
+
+@dataclass(kw_only=True)
+class Completion:
+    """One continuation of `context`, filled in by a sampler."""
+
+    context: tuple[int, ...]
+    key: tuple[object, ...]  # decides every draw, so batching and order do not
+    tokens: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)  # tempered, over the whole vocabulary
+    entropies: list[float] = field(default_factory=list)
+    stop: StopReason | None = None
+
+    def __post_init__(self) -> None:
+        self._random = keyed_generator(*self.key)
+
+
+class Sampler(Protocol):
+    def complete(self, completions: Sequence[Completion], sampling: Sampling) -> None:
+        """Extend each completion until it has a stop reason."""
+
+
+def draw_tokens(logits: Tensor, rows: Sequence[Sequence[Completion]], sampling: Sampling) -> None:
+    """Give one more token to every completion in `rows[i]`, from `logits[i]`."""
+    logits = logits.float()
+    if sampling.temperature not in (0, 1):
+        logits = logits / sampling.temperature
+    shifted = (logits - logits.amax(-1, keepdim=True)).clamp_(min=-1e4)
+    weights = shifted.exp()
+    mass = weights.sum(-1, keepdim=True)
+    entropies = mass.log() - (weights * shifted).sum(-1, keepdim=True) / mass
+
+    width = max(map(len, rows))
+    if sampling.temperature == 0:
+        tokens = logits.argmax(-1, keepdim=True).expand(-1, width)
+    else:
+        # The inverse of the cumulative distribution needs one random number a token, not one a word.
+        cumulative = _truncate(weights, sampling).cumsum(-1)
+        uniform = [[1 - c._random.random() for c in row] + [1.0] * (width - len(row)) for row in rows]
+        points = torch.tensor(uniform, device=logits.device) * cumulative[:, -1:]
+        tokens = torch.searchsorted(cumulative, points).clamp_(max=logits.shape[1] - 1)
+    logprobs = shifted.gather(1, tokens) - mass.log()
+    if not logprobs.isfinite().all():
+        raise RedinkError("The model's logits are not finite. Lower optim.lr, or set dtype=float32.")
+
+    for row, ids, values, (entropy,) in zip(
+        rows, tokens.tolist(), logprobs.tolist(), entropies.tolist(), strict=True
+    ):
+        for completion, token, logprob in zip(row, ids, values, strict=False):
+            completion.tokens.append(token)
+            completion.logprobs.append(logprob)
+            completion.entropies.append(entropy)
+            completion.stop = _stop_reason(completion.tokens, sampling)
+
+
+def _truncate(weights: Tensor, sampling: Sampling) -> Tensor:
+    """Top-k, then top-p of what is left. Tokens tied with the last one kept stay too."""
+    if sampling.top_k == 0 and sampling.top_p == 1:
+        return weights
+    best = weights.topk(min(sampling.top_k or weights.shape[1], weights.shape[1])).values
+    cumulative = best.cumsum(-1)
+    last = torch.searchsorted(cumulative, sampling.top_p * cumulative[:, -1:]).clamp_(max=best.shape[1] - 1)
+    return weights * (weights >= best.gather(1, last))
+
+
+def _stop_reason(tokens: Sequence[int], sampling: Sampling) -> StopReason | None:
+    if tokens[-1] in sampling.stop_ids:
+        return "end"
+    if sampling.hits_stop_text and sampling.hits_stop_text(tokens):
+        return "stop_text"
+    return "length" if len(tokens) >= sampling.max_tokens else None

@@ -1,0 +1,103 @@
+"""Several weighted rewards, giving one verdict an answer."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Self
+
+from redink.config import RewardConfig, SandboxConfig
+from redink.records import Attempt, Task, Verdict, fault
+from redink.registry import domains
+from redink.verifiers.catalog import make_verifier
+from redink.verifiers.protocol import Progress, Verifier
+
+
+@dataclass(frozen=True, kw_only=True)
+class Graded:
+    verdict: Verdict  # the weighted score and every mark, with the outcome of the task's own check
+    parts: Mapping[str, Verdict]  # by reward, less those that did not apply
+
+
+def _check_of(task: Task) -> str | None:
+    return domains()[task.domain].check if task.domain else None
+
+
+class Rubric:
+    def __init__(
+        self,
+        rewards: Mapping[str, RewardConfig],
+        sandbox: SandboxConfig,
+        tasks: Sequence[Task],
+        *,
+        timeout: float = 300,
+    ) -> None:
+        self.progress = Progress()
+        checks = {check for task in tasks if (check := _check_of(task))}
+        # A reward with no weight is not run, unless it decides `passed`.
+        used = {name: RewardConfig(weight=0) for name in sorted(checks)}
+        used |= {name: reward for name, reward in rewards.items() if reward.weight or name in checks}
+        self.weights = {name: reward.weight for name, reward in used.items()}
+        self._verifiers: dict[str, Verifier] = {}
+        with ExitStack() as opened:
+            for name, reward in used.items():
+                verifier = self._verifiers[name] = make_verifier(
+                    name, reward, sandbox, timeout, self.progress
+                )
+                opened.callback(verifier.close)
+                for task in tasks:
+                    if self._applies(name, task):
+                        verifier.validate(task)
+            self._opened = opened.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._opened.close()
+
+    def grade(self, attempts: Sequence[Attempt]) -> list[Graded]:
+        parts: list[dict[str, Verdict]] = [{} for _ in attempts]
+        for name, verifier in self._verifiers.items():
+            chosen = [i for i, attempt in enumerate(attempts) if self._applies(name, attempt.task)]
+            verdicts = verifier.grade([attempts[i] for i in chosen]) if chosen else []
+            for i, verdict in zip(chosen, verdicts, strict=True):
+                if verdict is not None:
+                    parts[i][name] = _with_checked_marks(verdict, name, attempts[i].answer)
+        return [Graded(verdict=self._combine(a, p), parts=p) for a, p in zip(attempts, parts, strict=True)]
+
+    def _applies(self, name: str, task: Task) -> bool:
+        return bool(self.weights[name]) or name == _check_of(task)
+
+    def _combine(self, attempt: Attempt, parts: Mapping[str, Verdict]) -> Verdict:
+        if not parts:
+            return fault("no reward applied: each returned None")
+        score = 0.0
+        for name, part in parts.items():
+            if part.score is None:
+                return fault(f"{name}: {part.message}")
+            score += self.weights[name] * part.score
+        marks = [mark for part in parts.values() for mark in part.marks]
+        # With no check of its own, a task is passed when every reward that has a view says so.
+        judges = [part for part in parts.values() if part.passed is not None]
+        judge = parts.get(_check_of(attempt.task) or "") or min(
+            judges, key=lambda p: bool(p.passed), default=None
+        )
+        return replace(judge, score=score, marks=marks) if judge else Verdict(score=score, marks=marks)
+
+
+def _with_checked_marks(verdict: Verdict, name: str, answer: str) -> Verdict:
+    try:
+        marks = [
+            replace(mark, start=int(mark.start), end=int(mark.end), value=float(mark.value), source=name)
+            for mark in verdict.marks
+        ]
+    except (TypeError, ValueError, OverflowError) as error:
+        return fault(f"returned a mark whose start, end or value is no number: {error}")
+    for mark in marks:
+        if not (0 <= mark.start <= mark.end <= len(answer) and math.isfinite(mark.value)):
+            return fault(
+                f"returned the mark {mark.start}:{mark.end} with value {mark.value} on an answer of "
+                f"{len(answer)} characters; it must lie within the answer and be finite"
+            )
+    return replace(verdict, marks=marks)
