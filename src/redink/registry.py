@@ -3,13 +3,57 @@
 import importlib
 import importlib.metadata
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from redink.errors import InputError, suggest
+from redink.records import Split, Task
+
+if TYPE_CHECKING:
+    from redink.data.rows import Row
 
 ENTRY_POINT_GROUP = "redink.domains"
+
+Suite = Callable[[], Iterable[Mapping[str, Any]]]  # makes rows, in any format
+
+
+@dataclass(frozen=True)
+class Dropped:
+    """A row that a format leaves out on purpose."""
+
+    reason: str  # completes "dropped 3 rows ..."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format:
+    """One layout of task rows."""
+
+    name: str
+    matches: Callable[["Row"], bool]  # by its columns, so that a broken row is reported and not passed over
+    read: Callable[["Row", str], Task | Dropped]  # also given the id for a row that has none
+
+
+@dataclass(frozen=True, kw_only=True)
+class Download:
+    url: str
+    sha256: str  # of the content, unpacked if it comes gzipped
+
+
+@dataclass(frozen=True, kw_only=True)
+class Benchmark:
+    """A published set of tasks for `redink eval`."""
+
+    name: str
+    source: Download | str  # or a source such as "builtin:python"
+    split: Split | None = None
+    size: int | None = None  # as published, so that a result on other tasks is flagged
+    fits: Callable[[Task], bool] = lambda task: True  # whether a task from `--data` is of this benchmark
+    recipe: str | None = None  # prompts a model that comes with no recipe; default: the domain's name
+    # Weaker checks reported beside the whole one: name -> how many of a task's first tests make it up.
+    subsets: Mapping[str, Callable[[Task], int]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +62,18 @@ class Domain:
     check: str  # the reward that decides `passed` for this domain's tasks
     rewards: Mapping[str, Any] = field(default_factory=dict)  # name -> VerifierFactory
     recipes: Mapping[str, Path] = field(default_factory=dict)
+    formats: Sequence[Format] = ()  # tried in order
+    readers: Mapping[str, Callable[[Path], Iterable["Row"]]] = field(default_factory=dict)  # by file suffix
+    suites: Mapping[str, Suite] = field(default_factory=dict)
+    benchmarks: Sequence[Benchmark] = ()
+    # Other ids by which an answer may name a task.
+    aliases: Callable[[Task], Iterable[str]] = lambda task: ()
+    # What marks a task as the same as one in another format, whose prompt is worded differently.
+    identities: Callable[[Task], Iterable[str]] = lambda task: ()
+    # The text that a task's `completion` continues.
+    starter: Callable[[Task, str], str] = lambda task, completion: ""
+    # The fields that the benchmarks' own tools expect of a sample with this response.
+    export: Callable[[Task, str], Mapping[str, Any]] = lambda task, response: {}
 
 
 @cache
@@ -30,3 +86,19 @@ def domains() -> dict[str, Domain]:
     ]
     found += [entry.load() for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)]
     return {domain.name: domain for domain in found}
+
+
+@cache
+def formats() -> tuple[Format, ...]:
+    return tuple(known for domain in domains().values() for known in domain.formats)
+
+
+def readers() -> dict[str, Callable[[Path], Iterable["Row"]]]:
+    return {suffix: reader for domain in domains().values() for suffix, reader in domain.readers.items()}
+
+
+def suite(name: str) -> Suite:
+    suites = {name: make for domain in domains().values() for name, make in domain.suites.items()}
+    if name not in suites:
+        raise InputError(f"there is no built-in suite '{name}'. {suggest(name, suites)}")
+    return suites[name]

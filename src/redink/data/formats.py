@@ -1,0 +1,91 @@
+"""Telling task formats apart, and the ones that belong to no domain: bare prompts and verl's rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from redink import registry
+from redink.data.rows import Row, brief, decoded
+from redink.errors import InputError
+from redink.records import Message, Task
+from redink.registry import Dropped, Format
+
+
+def read_prompt(row: Row, name: str = "prompt") -> str | Sequence[Message]:
+    """Text, or a list of chat messages, which a spreadsheet holds as text."""
+    value = row.get(name)
+    if value is None:
+        raise row.missing(name)
+    messages = decoded(value) if isinstance(value, str) and "role" in value else value
+    if isinstance(messages, list) and messages and all(map(_is_message, messages)):
+        texts = [message["content"] for message in messages if isinstance(message.get("content"), str)]
+        prompt: str | Sequence[Message] = messages
+    elif isinstance(value, str):
+        prompt, texts = value, [value]
+    else:
+        raise row.error(
+            name, f'must be text or a list of {{"role": ..., "content": ...}} messages, not {brief(value)}'
+        )
+    try:
+        "".join(texts).encode()
+    except UnicodeEncodeError as error:  # no tokenizer takes it
+        half = error.object[error.start]
+        raise row.error(name, f"holds half of a character, {half!a}. Remove it.") from None
+    return prompt
+
+
+def _is_message(value: Any) -> bool:
+    return (
+        isinstance(value, dict)
+        and isinstance(value.get("role"), str)
+        and (isinstance(value.get("content"), str | list) or bool(value.get("tool_calls")))
+    )
+
+
+def _read_bare(row: Row, number: str) -> Task:
+    return Task(id=row.id("id", "task_id") or number, prompt=read_prompt(row), data=row.without("prompt"))
+
+
+def read_verl(row: Row, number: str) -> Task:
+    data = row.without("prompt")
+    data |= {name: decoded(row.get(name)) for name in ("reward_model", "extra_info") if row.has(name)}
+    if not isinstance(data.get("reward_model"), dict):
+        raise row.error("reward_model", 'must be a mapping such as {"ground_truth": ...}')
+    return Task(id=row.id("id", "task_id") or number, prompt=read_prompt(row), data=data)
+
+
+VERL = Format(name="verl", matches=lambda row: row.has("prompt", "reward_model"), read=read_verl)
+PROMPTS = Format(name="prompts", matches=lambda row: row.has("prompt"), read=_read_bare)
+
+
+def _detect(row: Row) -> Format | None:
+    return next((known for known in (*registry.formats(), VERL, PROMPTS) if known.matches(row)), None)
+
+
+def is_task_row(row: Row) -> bool:
+    return _detect(row) is not None
+
+
+class TaskReader:
+    """Turns the rows of one file into tasks. They may mix formats, but none may have lost its tests."""
+
+    def __init__(self) -> None:
+        self._format: Format | None = None
+        self._first_bare: Row | None = None
+
+    def read(self, row: Row, number: str) -> Task | Dropped:
+        found = _detect(row)
+        if self._format not in (None, PROMPTS) and found in (None, PROMPTS):
+            found = self._format  # read like the row before, it will say what it lacks
+        found = found or self._format
+        if found is None:
+            raise InputError(
+                f"{row.place}: field 'prompt' is missing, and the row is in no other format that redink "
+                f"knows. It has: {row.column_names()}. A task looks like "
+                '{"id": "add", "prompt": "Write add(a, b).", "tests": ["assert add(1, 2) == 3"]}.'
+            )
+        if found is PROMPTS:
+            self._first_bare = self._first_bare or row
+        elif self._first_bare is not None:
+            found.read(self._first_bare, number)  # raises, naming what that row lacks
+        self._format = found
+        return found.read(row, number)

@@ -1,0 +1,54 @@
+"""Rows from a data set on the Hugging Face Hub."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from redink.data.files import ROW_SUFFIXES, TEXT_SUFFIX, suffix
+from redink.data.rows import Row
+from redink.errors import InputError
+
+STREAM_ABOVE_BYTES = 500_000_000  # smaller sets are cached, so that they work offline
+
+
+def is_hub_name(name: str) -> bool:
+    """Whether `name` is OWNER/NAME, and not more likely a mistyped path."""
+    path = Path(name)
+    return (
+        re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII) is not None
+        and suffix(path) not in (*ROW_SUFFIXES, TEXT_SUFFIX)
+        and not path.parent.exists()
+    )
+
+
+def open_hub(name: str, subset: str | None) -> dict[str, Iterator[Row]]:
+    """The rows of each split. Nothing of a streamed split is fetched until it is read."""
+    import datasets
+
+    try:
+        size = datasets.load_dataset_builder(name, subset).info.download_size
+        splits = datasets.load_dataset(name, subset, streaming=size is None or size > STREAM_ABOVE_BYTES)
+    except Exception as error:  # the Hub's clients share no base class
+        raise InputError(
+            f"there is no file or folder {name}, and it could not be opened as a Hub data set: "
+            f"{_summary(error)} Check the name and the connection. A gated set needs `hf auth login`, "
+            f"and one with several subsets needs {{source: {name}, subset: NAME}}."
+        ) from None
+    return {str(split): _rows(rows, f"{name}, split {split}") for split, rows in splits.items()}
+
+
+def _rows(rows: Iterable[Mapping[str, Any]], name: str) -> Iterator[Row]:
+    number = 0
+    try:
+        for number, columns in enumerate(rows, 1):
+            yield Row(columns, f"{name}, row {number}")
+    except Exception as error:
+        raise InputError(
+            f"{name}: reading stopped after {number} rows: {_summary(error)} "
+            "Try again, or download the data set and give its folder."
+        ) from None
+
+
+def _summary(error: Exception) -> str:
+    return (" ".join(str(error).split())[:400] or type(error).__name__).rstrip(".") + "."

@@ -1,0 +1,130 @@
+"""Which tasks a run trains on, which pick its best checkpoint, and which it reports."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from redink.config import Config, Source
+from redink.data.loading import Scan, counted, load_tasks
+from redink.data.overlap import all_fingerprints, count_shared, fingerprints, prompt_hash
+from redink.errors import InputError
+from redink.records import Split, Task
+
+AUTO = "auto"
+HELD_OUT_SHARE = 0.1  # for each of validation and test
+MAX_HELD_OUT = 500
+MIN_TASKS_TO_SPARE = 20
+
+_USES = {"train": "training", "valid": "validation", "test": "testing"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataPlan:
+    train: list[tuple[float, list[Task]]]  # the weight and the tasks of each source
+    valid: list[Task]
+    test: list[Task]
+    notes: list[str]  # lines for the user
+
+
+def load_plan(config: Config) -> DataPlan:
+    notes: list[str] = []
+    training = [(source, _load_for("train", source, notes)) for source in config.data]
+    valid_sources = (config.eval and config.eval.data) or []
+    test_sources = (config.eval and config.eval.test) or []
+    valid, spared_for_valid = _evaluation_set("valid", valid_sources, training, notes)
+    test, spared_for_test = _evaluation_set("test", test_sources, training, notes)
+    if shared := count_shared(valid, test):
+        notes.append(
+            f"eval.data and eval.test share {counted(shared, 'task')}, "
+            "so picking the best checkpoint flatters the test result."
+        )
+
+    spared = {id(task) for task in (*spared_for_valid, *spared_for_test)}
+    evaluated = all_fingerprints((*valid, *test))
+    train = []
+    for source, tasks in training:
+        offered = [task for task in tasks if id(task) not in spared]
+        kept = [task for task in offered if not evaluated or evaluated.isdisjoint(fingerprints(task))]
+        if not kept:
+            raise InputError(
+                f"every training task of {source.source} is also an evaluation task, and training leaves "
+                "those out. Evaluate on other tasks, hold some out with eval.data=auto and eval.test=auto, "
+                "or set eval=null."
+            )
+        if left_out := len(offered) - len(kept):
+            notes.append(
+                f"{source.source}: left {counted(left_out, 'task')} out of training for being in "
+                "an evaluation set."
+            )
+        train.append((source.weight, kept))
+    return DataPlan(train=train, valid=valid, test=test, notes=list(dict.fromkeys(notes)))
+
+
+def _load_for(use: Split, source: Source, notes: list[str]) -> list[Task]:
+    """The split that suits `use`, unless the source names its own or has no choice to offer."""
+    if source.split is not None:
+        return load_tasks(source, notes)
+    scan = Scan(source, notes)
+    tasks = scan.take(use, or_unsplit=True)
+    if use != "train" and scan.splits != {None}:  # rows with no split, beside some with one, are for training
+        tasks = [task for task in tasks if task.split == use]
+    if tasks:
+        return tasks
+    if len(scan.splits) == 1 and (only := next(iter(scan.splits))) not in (None, use):
+        notes.append(f"{source.source} has only a {only} split, which is used for {_USES[use]}.")
+        return load_tasks(source, notes)
+    raise scan.nothing_found(use)
+
+
+def _evaluation_set(
+    use: Split, sources: Sequence[Source], training: Sequence[tuple[Source, list[Task]]], notes: list[str]
+) -> tuple[list[Task], list[Task]]:
+    """The tasks to evaluate on, and the training tasks that were spared to supply them."""
+    tasks: list[Task] = []
+    spared: list[Task] = []
+    for source in sources:
+        if source.source != AUTO:
+            tasks += _load_for(use, source, notes)
+            continue
+        shares = []
+        for origin, trained in training:
+            request = origin.model_copy(update={"where": origin.where | source.where, "limit": source.limit})
+            split = use if source.split in (None, "all") else source.split
+            share = _own_split(split, request, trained, notes)
+            if share is None:
+                held = _hold_out(use, origin.source, trained, notes)
+                spared += held
+                share = [task for task in held if Scan(request, notes).selects(task)]
+            shares.append(share)
+        # In turns, so that a limit keeps some of every source.
+        mixed = [task for turn in itertools.zip_longest(*shares) for task in turn if task is not None]
+        if source.where and not mixed:
+            raise InputError(f"no task held out for {_USES[use]} fits where={source.where}. Loosen it.")
+        tasks += mixed[: source.limit]
+    return tasks, spared
+
+
+def _own_split(split: Split, source: Source, trained: list[Task], notes: list[str]) -> list[Task] | None:
+    """None if the source has no such split, or is being trained on it."""
+    trained_splits = {task.split for task in trained}
+    if split in trained_splits or trained_splits == {None}:
+        return None
+    scan = Scan(source, notes)
+    tasks = scan.take(split)
+    if not tasks and split in scan.splits:
+        notes.append(f"{source.source}: no task of its {split} split fits where={source.where}.")
+    return tasks if split in scan.splits else None
+
+
+def _hold_out(use: Split, name: str, tasks: list[Task], notes: list[str]) -> list[Task]:
+    if len(tasks) < MIN_TASKS_TO_SPARE:
+        notes.append(
+            f"{name} has {counted(len(tasks), 'task')}, too few to spare any for evaluation "
+            f"(that takes {MIN_TASKS_TO_SPARE}). Name other tasks in eval.data and eval.test."
+        )
+        return []
+    # Opposite ends of one order: neither set depends on the seed, the order of rows, or the other set.
+    ordered = sorted(tasks, key=lambda task: (prompt_hash(task), task.id), reverse=use == "valid")
+    held = ordered[: min(int(len(tasks) * HELD_OUT_SHARE), MAX_HELD_OUT)]
+    notes.append(f"{name}: held out {len(held)} of {len(tasks):,} tasks for {_USES[use]}.")
+    return held

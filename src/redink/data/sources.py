@@ -1,0 +1,78 @@
+"""What a source is made of: the files of a folder, the splits of a Hub data set, or a built-in suite."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from redink import registry
+from redink.config import Source
+from redink.data.files import ROW_SUFFIXES, TEXT_SUFFIX, files_under, locate, not_found, read_rows, suffix
+from redink.data.formats import is_task_row
+from redink.data.hub import is_hub_name, open_hub
+from redink.data.rows import Row
+from redink.data.splits import split_named
+from redink.errors import InputError
+from redink.records import Split
+
+BUILTIN = "builtin:"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Part:
+    rows: Iterable[Row]  # lazy: a part that is skipped is never opened
+    label: str = ""  # sets this part's rows apart from the others' when they have no ids
+    split: Split | None = None
+
+
+def open_source(source: Source, notes: list[str]) -> list[Part]:
+    name = source.source
+    if name.startswith(BUILTIN):
+        rows = registry.suite(name.removeprefix(BUILTIN))()
+        return [Part(rows=(Row(row, f"{name}, row {number}") for number, row in enumerate(rows, 1)))]
+    path = locate(name)
+    if path is None:
+        if not is_hub_name(name):
+            raise not_found(name)
+        parts = [
+            # The Hub's MBPP calls its few-shot examples "prompt".
+            Part(rows=rows, label=label, split="fewshot" if label == "prompt" else split_named(label))
+            for label, rows in open_hub(name, source.subset).items()
+        ]
+    elif source.subset is not None:
+        raise InputError(f"{name} is on this machine, and only a Hub data set has a subset. Remove `subset`.")
+    elif path.is_dir():
+        parts = _folder_parts(path, notes)
+    else:
+        return [Part(rows=_file_rows(path, notes))]
+    return _named_splits_only(name, parts, notes)
+
+
+def _folder_parts(folder: Path, notes: list[str]) -> list[Part]:
+    files = files_under(folder)
+    # Beside files of rows, a .txt file is a licence or a note.
+    paths = [path for path in files if suffix(path) in (*ROW_SUFFIXES, *registry.readers())]
+    paths = paths or [path for path in files if suffix(path) == TEXT_SUFFIX]
+    if not paths:
+        kinds = ", ".join((*ROW_SUFFIXES, TEXT_SUFFIX, *registry.readers()))
+        raise InputError(f"the folder {folder} holds no task file. Their names end in: {kinds}.")
+    parts = []
+    for path in paths:
+        relative = path.relative_to(folder)
+        split = next(filter(None, map(split_named, relative.parts)), None)
+        parts.append(Part(rows=_file_rows(path, notes), label=relative.as_posix(), split=split))
+    return parts
+
+
+def _file_rows(path: Path, notes: list[str]) -> Iterator[Row]:
+    reader = registry.readers().get(suffix(path))
+    yield from reader(path) if reader else read_rows(path, is_task_row, notes)
+
+
+def _named_splits_only(name: str, parts: list[Part], notes: list[str]) -> list[Part]:
+    """Beside train and test files, one with another name is an index or a copy of them all."""
+    others = [part.label for part in parts if part.split is None]
+    if len(others) in (0, len(parts)):
+        return parts
+    listed = ", ".join(others[:3]) + (f" and {len(others) - 3} more" if len(others) > 3 else "")
+    notes.append(f"{name}: left out {listed}, not named as a train, valid or test split.")
+    return [part for part in parts if part.split is not None]

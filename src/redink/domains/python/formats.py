@@ -1,0 +1,185 @@
+"""The layouts that Python tasks come in, each read into the fields that the `tests` verifier runs."""
+
+import re
+from typing import Any
+
+from redink.data.formats import read_prompt, read_verl
+from redink.data.rows import Row, brief, decoded
+from redink.domains.python import fields
+from redink.records import Split, Task
+from redink.registry import Dropped, Format
+from redink.verifiers.code import find_program
+
+_TEST_COLUMNS = ("tests", "check", "io", "inputs", "base_input")
+_MBPP_SPLITS: dict[Split, range] = {
+    "fewshot": range(1, 11),
+    "test": range(11, 511),
+    "valid": range(511, 601),
+    "train": range(601, 975),
+}
+
+
+def _task(row: Row, number: str, prompt: Any, known: dict[str, Any], split: Split | None = None) -> Task:
+    data = row.without("prompt")
+    for name, value in known.items():
+        if value is None:
+            data.pop(name, None)  # an empty cell must not reach the verifier as a test
+        else:
+            data[name] = value
+    return Task(id=row.id("id", "task_id") or number, prompt=prompt, data=data, domain="python", split=split)
+
+
+def _is_native(row: Row) -> bool:
+    # `inputs` alone is a common column in rows for other rewards.
+    return row.has("prompt") and (
+        any(map(row.has, ("tests", "check", "io", "base_input"))) or row.has("inputs", "solution")
+    )
+
+
+def _read_native(row: Row, number: str) -> Task:
+    prompt = read_prompt(row)
+    entry_point = fields.entry_point(row)
+    known = {name: row.optional_text(name) for name in ("solution", "starter", "signature", "check")}
+    known = known | {
+        "entry_point": entry_point,
+        "setup": fields.lines(row, "setup") or None,
+        "tests": fields.tests(row, "tests") or None,
+        "io": fields.io_cases(row, calls=entry_point is not None) or None,
+        "inputs": fields.argument_lists(row, "inputs") or None,
+        "base_input": fields.argument_lists(row, "base_input") or None,
+        "atol": fields.tolerance(row),
+    }
+    known["plus_input"] = fields.argument_lists(row, "plus_input") if known["base_input"] else None
+    if not any(known[name] for name in _TEST_COLUMNS):
+        name = next(filter(row.has, _TEST_COLUMNS), "tests")
+        raise row.error(name, f"is {'empty' if row.has(name) else 'missing'}. {fields.NO_TESTS}")
+    for name in ("inputs", "base_input"):
+        if known[name] and not known["solution"]:
+            raise row.error("solution", f"is missing. The expected results of '{name}' come from running it.")
+    for name in ("check", "inputs", "base_input"):
+        if known[name] and not entry_point:
+            raise row.error("entry_point", f"is missing. It names the function that '{name}' is to call.")
+    return _task(row, number, prompt, known)
+
+
+def _read_mbpp(row: Row, number: str) -> Task:
+    text = row.text("prompt" if row.has("prompt") and row.get("text") is None else "text")
+    tests = fields.tests(row, "test_list", required=True)
+    solution = row.optional_text("code")
+    setup = [fields.lines(row, name) for name in ("test_imports", "test_setup_code")]
+    known = {
+        "tests": tests,
+        "setup": "\n".join(filter(None, setup)),
+        "solution": solution,
+        "entry_point": _tested_function(solution, tests),
+    }
+    place = mbpp_number(row.id("id", "task_id") or "")
+    split = next((split for split, ids in _MBPP_SPLITS.items() if place is not None and place in ids), None)
+    # Only the assert tells the model what to call its function.
+    return _task(row, number, f"{text.strip()}\n{tests[0].strip()}", known, split)
+
+
+def mbpp_number(task_id: str) -> int | None:
+    match = re.fullmatch(r"(?:mbpp/)?(\d{1,9})", task_id, re.IGNORECASE)
+    return int(match[1]) if match else None
+
+
+def _tested_function(solution: str | None, tests: list[str]) -> str | None:
+    """The first of the solution's functions that the tests call."""
+    defined = set(re.findall(r"^def +(\w+)", solution or "", re.MULTILINE))
+    called = (match[1] for test in tests for match in re.finditer(r"(?<![\w.])(\w+) *\(", test))
+    return next((name for name in called if name in defined), None)
+
+
+def _continued(row: Row) -> dict[str, Any]:
+    """The fields of a row whose prompt is the start of the program."""
+    prompt, body = row.text("prompt"), row.optional_text("canonical_solution")
+    entry_point = fields.entry_point(row)
+    if entry_point is None:
+        raise row.missing("entry_point")
+    signature = row.optional_text("signature")
+    if signature and not signature.startswith("def "):  # HumanEvalPack gives only `name(arguments)`
+        signature = f"def {signature}:"
+    return {
+        "starter": prompt,
+        "solution": body and prompt + body,
+        "entry_point": entry_point,
+        "signature": signature,
+    }
+
+
+def _read_humaneval(row: Row, number: str) -> Task:
+    check = row.optional_text("test")
+    if check is None:
+        raise row.error("test", f"is {'empty' if row.has('test') else 'missing'}. {fields.NO_TESTS}")
+    defines_check = re.search(r"^def +check *\(", check, re.MULTILINE)
+    known = {"check": check} if defines_check else {"tests": fields.tests(row, "test")}
+    return _task(row, number, read_prompt(row), _continued(row) | known)
+
+
+def _read_evalplus(row: Row, number: str) -> Task:
+    row.text("canonical_solution")  # the expected results come from running it
+    base = fields.argument_lists(row, "base_input")
+    if not base:
+        raise row.error("base_input", f"is empty. {fields.NO_TESTS}")
+    # MBPP+ writes {} for the one task that has no further inputs.
+    plus = [] if decoded(row.get("plus_input")) == {} else fields.argument_lists(row, "plus_input")
+    known = {"base_input": base, "plus_input": plus, "atol": fields.tolerance(row) or 0}
+    return _task(row, number, read_prompt(row), _continued(row) | known)
+
+
+def _read_opencodeinstruct(row: Row, number: str) -> Task | Dropped:
+    if any(str(status).strip().lower() != "pass" for status in row.items("tests_execution_status")):
+        return Dropped("whose own solution fails its tests")
+    tests = fields.tests(row, "unit_tests", required=True)
+    program = find_program(row.optional_text("output") or "")
+    solution = program.text if program else None
+    known = {"tests": tests, "solution": solution, "entry_point": _tested_function(solution, tests)}
+    return _task(row, number, read_prompt(row, "input"), known)
+
+
+def _ground_truth(row: Row) -> dict[str, Any] | None:
+    """The test cases of one of verl's code rows. Its other rows hold an answer for the user's own reward."""
+    reward_model = decoded(row.get("reward_model"))
+    truth = decoded(reward_model.get("ground_truth")) if isinstance(reward_model, dict) else None
+    is_code = isinstance(truth, dict) and any(truth.get(key) is not None for key in ("inputs", "assert_case"))
+    return truth if is_code else None
+
+
+def _read_verl_code(row: Row, number: str) -> Task:
+    task = read_verl(row, number)
+    truth = Row(_ground_truth(row) or {}, f"{row.place}, reward_model.ground_truth")
+    known: dict[str, Any] = {
+        name: task.data[name] for name in ("reward_model", "extra_info") if row.has(name)
+    }
+    if any(str(case).strip() for case in truth.items("assert_case")):
+        return _task(row, number, task.prompt, known | {"tests": fields.tests(truth, "assert_case")})
+    inputs, outputs = truth.items("inputs"), truth.items("outputs")
+    if not inputs:
+        raise truth.error("inputs", f"is empty. {fields.NO_TESTS}")
+    if len(inputs) != len(outputs):
+        raise truth.error("outputs", f"has {len(outputs)} entries for {len(inputs)} inputs: {brief(outputs)}")
+    function = fields.entry_point(truth, "fn_name")
+    case = fields.call_case if function else fields.stdin_case
+    io = [case(truth, "inputs", given, expected) for given, expected in zip(inputs, outputs, strict=True)]
+    return _task(row, number, task.prompt, known | {"io": io, "entry_point": function})
+
+
+FORMATS = (
+    Format(
+        name="EvalPlus", matches=lambda row: row.has("canonical_solution", "base_input"), read=_read_evalplus
+    ),
+    Format(name="native", matches=_is_native, read=_read_native),
+    Format(name="MBPP", matches=lambda row: row.has("test_list"), read=_read_mbpp),
+    Format(
+        name="HumanEval",
+        matches=lambda row: row.has("test", "entry_point") or row.has("prompt", "canonical_solution"),
+        read=_read_humaneval,
+    ),
+    Format(
+        name="OpenCodeInstruct",
+        matches=lambda row: row.has("input", "unit_tests"),
+        read=_read_opencodeinstruct,
+    ),
+    Format(name="verl", matches=lambda row: _ground_truth(row) is not None, read=_read_verl_code),
+)
