@@ -1,48 +1,19 @@
-"""Telling task formats apart, and the ones that belong to no domain: bare prompts and verl's rows."""
-
-from collections.abc import Sequence
-from typing import Any
+"""Telling task formats apart, and the ones that belong to no domain: prompts, chats and verl's rows."""
 
 from redink import registry
-from redink.data.rows import Row, brief, decoded
+from redink.data.chat import read_conversation, read_prompt
+from redink.data.rows import Row, decoded
 from redink.errors import InputError
-from redink.records import Message, Task
+from redink.records import Task
 from redink.registry import Dropped, Format
 
 
-def read_prompt(row: Row, name: str = "prompt") -> str | Sequence[Message]:
-    """Text, or a list of chat messages, which a spreadsheet holds as text."""
-    value = row.get(name)
-    if value is None:
-        raise row.missing(name)
-    messages = decoded(value) if isinstance(value, str) and "role" in value else value
-    if isinstance(messages, list) and messages and all(map(_is_message, messages)):
-        texts = [message["content"] for message in messages if isinstance(message.get("content"), str)]
-        prompt: str | Sequence[Message] = messages
-    elif isinstance(value, str):
-        prompt, texts = value, [value]
-    else:
-        raise row.error(
-            name, f'must be text or a list of {{"role": ..., "content": ...}} messages, not {brief(value)}'
-        )
-    try:
-        "".join(texts).encode()
-    except UnicodeEncodeError as error:  # no tokenizer takes it
-        half = error.object[error.start]
-        raise row.error(name, f"holds half of a character, {half!a}. Remove it.") from None
-    return prompt
-
-
-def _is_message(value: Any) -> bool:
-    return (
-        isinstance(value, dict)
-        and isinstance(value.get("role"), str)
-        and (isinstance(value.get("content"), str | list) or bool(value.get("tool_calls")))
-    )
-
-
 def _read_bare(row: Row, number: str) -> Task:
-    return Task(id=row.id("id", "task_id") or number, prompt=read_prompt(row), data=row.without("prompt"))
+    prompt, completion = read_conversation(row)
+    data = row.without("prompt", "messages", "completion")
+    if completion is not None:
+        data["completion"] = completion
+    return Task(id=row.id("id", "task_id") or number, prompt=prompt, data=data)
 
 
 def read_verl(row: Row, number: str) -> Task:
@@ -54,7 +25,9 @@ def read_verl(row: Row, number: str) -> Task:
 
 
 VERL = Format(name="verl", matches=lambda row: row.has("prompt", "reward_model"), read=read_verl)
-PROMPTS = Format(name="prompts", matches=lambda row: row.has("prompt"), read=_read_bare)
+PROMPTS = Format(
+    name="prompts", matches=lambda row: row.has("prompt") or row.has("messages"), read=_read_bare
+)
 
 
 def _detect(row: Row) -> Format | None:

@@ -73,9 +73,9 @@ class Row:
             return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
         return None
 
-    def without(self, name: str) -> dict[str, Any]:
-        spelling = self.spelling(name)
-        return {key: value for key, value in self.columns.items() if key != spelling}
+    def without(self, *names: str) -> dict[str, Any]:
+        spellings = set(map(self.spelling, names))
+        return {key: value for key, value in self.columns.items() if key not in spellings}
 
     def error(self, name: str, problem: str) -> InputError:
         return InputError(f"{self.place}: field '{self.spelling(name) or name}' {problem}")

@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from redink.data.formats import read_prompt, read_verl
+from redink.data.chat import read_prompt
+from redink.data.formats import read_verl
 from redink.data.rows import Row, brief, decoded
 from redink.domains.python import fields
 from redink.records import Split, Task
