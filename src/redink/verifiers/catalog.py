@@ -16,7 +16,15 @@ from redink.verifiers.protocol import Progress, Verifier
 
 ENTRY_POINT_GROUP = "redink.rewards"
 
-_BUILT_IN = {"tests": "redink.verifiers.tests:make_tests_verifier"}
+# By name, so that a reward's libraries load only when a recipe uses it.
+_BUILT_IN = {
+    "tests": "redink.verifiers.tests:make_tests_verifier",
+    "syntax": "redink.verifiers.syntax:SyntaxVerifier",
+    "lint": "redink.verifiers.lint:LintVerifier",
+    "grammar": "redink.verifiers.grammar:GrammarVerifier",
+    "dataflow": "redink.verifiers.dataflow:DataflowVerifier",
+    "format": "redink.verifiers.format:FormatVerifier",
+}
 
 
 def make_verifier(

@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from redink.config import SandboxConfig
-from redink.records import Attempt, Task, Verdict
+from redink.records import Attempt, Mark, Status, Task, Verdict
+
+
+def failed(status: Status, message: str, *marks: Mark) -> Verdict:
+    return Verdict(score=0.0, passed=False, status=status, message=message, marks=marks)
+
+
+# No marks: nothing that was written is wrong.
+CUT_OFF = failed("truncated", "the answer was cut off by the length limit")
 
 
 class Verifier:

@@ -1,0 +1,68 @@
+"""The `syntax` reward: whether the program is valid Python as written, and where it stops being so."""
+
+import ast
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from redink.config import SandboxConfig, Section
+from redink.records import Attempt, Mark, Verdict
+from redink.verifiers.code import Program, find_program
+from redink.verifiers.options import read_options
+from redink.verifiers.parsing import Flaw, can_continue, parse
+from redink.verifiers.protocol import CUT_OFF, Verifier, failed
+
+
+@dataclass(frozen=True)
+class Parsed:
+    program: Program
+    tree: ast.Module
+
+
+def read_program(attempt: Attempt) -> Parsed | Verdict:
+    """The attempt's program, or the verdict on one that is missing, empty or not Python."""
+    answer, entry_point = attempt.answer, attempt.task.data.get("entry_point")
+    if attempt.is_program:
+        start = int(answer.startswith("\ufeff"))
+        program: Program | None = Program(answer[start:], start, len(answer))
+    else:
+        program = find_program(answer, entry_point=entry_point)
+    if program is None:
+        return CUT_OFF if attempt.truncated else failed("no_answer", "the answer holds no program")
+    cut_off = attempt.truncated and not answer[program.end :].strip()
+    tree = parse(program.text)
+    if isinstance(tree, Flaw):
+        if tree.span is None:
+            return failed("error", tree.message)
+        settled = tree.parsed and tree.span[1] < len(program.text)
+        if cut_off and not settled and can_continue(answer[program.start :]):
+            return CUT_OFF
+        start, end = (program.start + offset for offset in tree.span)
+        return failed("error", tree.message, Mark(start=start, end=end, value=-1.0, message=tree.message))
+    # Writing nothing is the easiest way to be valid and clean, so it must not pay.
+    asked_for = [node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == entry_point]
+    if all(map(_is_idle, asked_for[-1:] or tree.body)):
+        return CUT_OFF if cut_off else failed("no_answer", "the program does nothing")
+    return Parsed(program, tree)
+
+
+def _is_idle(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+            return all(map(_is_idle, statement.body))
+        case ast.Pass() | ast.Import() | ast.ImportFrom() | ast.Global() | ast.Nonlocal():
+            return True
+        case ast.Expr(ast.Constant() | ast.Name()) | ast.Return(None | ast.Constant(None)):
+            return True
+        case ast.Raise(ast.Name("NotImplementedError") | ast.Call(ast.Name("NotImplementedError"))):
+            return True
+    return False
+
+
+class SyntaxVerifier(Verifier):
+    def __init__(self, options: Mapping[str, Any], sandbox: SandboxConfig) -> None:
+        read_options("syntax", Section, options)
+
+    def grade(self, attempts: Sequence[Attempt]) -> list[Verdict]:
+        results = map(read_program, attempts)
+        return [r if isinstance(r, Verdict) else Verdict(score=1.0, passed=True) for r in results]
