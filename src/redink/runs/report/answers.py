@@ -1,0 +1,96 @@
+"""Choosing the answers that a report shows, so that its size does not grow with the run's."""
+
+import json
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from redink.errors import InputError
+from redink.runs.folder import step_of
+from redink.runs.report.pools import Run
+
+# Bytes of episode and evaluation files that one report reads, shared equally between its runs.
+SAMPLED_BYTES = 12_000_000
+VALIDATION_BYTES = 2_000_000
+TEST_BYTES = 4_000_000
+MIN_STEPS = 8  # rather than show fewer steps, show only the first answers of each
+
+_FIELDS = (
+    "task_id",
+    "sample",
+    "response",
+    "stop",
+    "score",
+    "passed",
+    "status",
+    "message",
+    "rewards",
+    "marks",
+)
+
+
+def gather_answers(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    return [_run_answers(run, share=len(runs)) for run in runs]
+
+
+def _run_answers(run: Run, share: int) -> dict[str, Any]:
+    folder = run.folder
+    alerted = list(dict.fromkeys(alert["step"] for alert in run.alerts))
+    prompts: dict[str, int] = {}  # each is stored once, though a whole group answers it
+    batches = []
+    steps = {}
+    for kind, place, budget, wanted in (
+        ("step", folder.episodes, SAMPLED_BYTES, alerted[:MIN_STEPS]),
+        ("valid", folder.evaluations, VALIDATION_BYTES, []),
+        ("test", folder.evaluations, TEST_BYTES, []),
+    ):
+        files = sorted(
+            (f for f in place.glob(f"{kind}-*.jsonl") if f.stem[len(kind) + 1 :].isdecimal()), key=step_of
+        )
+        chosen, allowance = _choose(files, budget // share, wanted)
+        steps[kind] = len(files)
+        for file in chosen:
+            answers, cut = _read_answers(file, allowance, prompts)
+            if answers:
+                batches.append({"kind": kind, "step": step_of(file), "cut": cut, "answers": answers})
+    return {"name": run.name, "steps": steps, "batches": batches, "prompts": list(map(json.loads, prompts))}
+
+
+def _choose(files: Sequence[Path], budget: int, wanted: Collection[int]) -> tuple[list[Path], int]:
+    """Evenly spaced files with the first, the last and the `wanted` steps, and the bytes to read of each."""
+    sizes = [file.stat().st_size for file in files]
+    if sum(sizes) <= budget:
+        return list(files), budget
+    kept = {index for index, file in enumerate(files) if step_of(file) in wanted}
+    count = max(MIN_STEPS, budget // max(sizes) - len(kept))
+    kept |= {round(n * (len(files) - 1) / (count - 1)) for n in range(count)}
+    return [files[index] for index in sorted(kept)], budget // len(kept)
+
+
+def _read_answers(file: Path, allowance: int, prompts: dict[str, int]) -> tuple[list[dict[str, Any]], bool]:
+    """The answers that start within `allowance` bytes, and whether more follow."""
+    answers: list[dict[str, Any]] = []
+    with file.open("rb") as lines:
+        for number, line in enumerate(lines, 1):
+            if allowance <= 0:
+                return answers, True
+            allowance -= len(line)
+            try:
+                if line.strip():
+                    answers.append(_compact(json.loads(line, parse_constant=lambda _: None), prompts))
+            except (AttributeError, TypeError, ValueError):
+                raise InputError(f"{file}, line {number} is damaged. Restore or remove that line.") from None
+    return answers, False
+
+
+def _compact(episode: dict[str, Any], prompts: dict[str, int]) -> dict[str, Any]:
+    advantages = episode.get("advantages")
+    if advantages is not None:
+        # Most tokens of an answer share a value, and formatting is the slow part.
+        rounded = {value: float(f"{value or 0:.4g}") for value in set(advantages)}
+        advantages = [rounded[value] for value in advantages]
+    return {key: episode.get(key) for key in _FIELDS} | {
+        "prompt": prompts.setdefault(json.dumps(episode.get("prompt", "")), len(prompts)),
+        "spans": episode.get("spans") if advantages else None,
+        "advantages": advantages or None,
+    }

@@ -1,0 +1,125 @@
+"""Reading the runs of a report, and pooling those that are seeds of one recipe."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeGuard
+
+import yaml
+
+from redink.errors import InputError
+from redink.runs.folder import RunFolder, read_lines
+
+# Keys that leave what a run learns the same, up to chance.
+_INCIDENTAL = ("seed", "out", "trackers", "checkpoint", "monitors")
+_MAX_LABEL = 60  # characters
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    name: str
+    folder: RunFolder
+    config: dict[str, Any]
+    config_text: str
+    info: dict[str, Any]
+    summary: dict[str, Any] | None
+    metrics: list[dict[str, Any]]
+    alerts: list[dict[str, Any]]
+
+    @property
+    def step(self) -> int:
+        return self.metrics[-1]["step"] if self.metrics else 0
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """The dotted keys that set this run apart from anything but another seed."""
+        return _flatten({key: value for key, value in self.config.items() if key not in _INCIDENTAL})
+
+    def held_out_metric(self) -> str:
+        """What `valid` measures. Until there is a summary to say so, the graded answers show it."""
+        if self.summary and self.summary.get("metric"):
+            return self.summary["metric"]
+        for file in self.folder.evaluations.glob("valid-*.jsonl"):
+            return "pass@1" if any(row.get("passed") is not None for row in read_lines(file)) else "reward"
+        return "loss" if self.config.get("algorithm") == "sft" else "reward"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pool:
+    """The seeds of one recipe."""
+
+    label: str
+    runs: list[Run]
+
+
+def is_number(value: Any) -> TypeGuard[float]:
+    return type(value) in (int, float) and math.isfinite(value)
+
+
+def read_pools(paths: Sequence[Path]) -> list[Pool]:
+    folders = list({folder.path.resolve(): folder for folder in map(RunFolder.open, paths)}.values())
+    groups: list[list[Run]] = []
+    for run in map(_read_run, folders, _names(folders)):
+        for group in groups:
+            # A repeat of a seed is no new evidence, so it gets a line of its own.
+            new_seed = all(run.config.get("seed") != other.config.get("seed") for other in group)
+            if new_seed and run.recipe == group[0].recipe:
+                group.append(run)
+                break
+        else:
+            groups.append([run])
+    return [Pool(label=label, runs=group) for label, group in zip(_labels(groups), groups, strict=True)]
+
+
+def _read_run(folder: RunFolder, name: str) -> Run:
+    try:
+        text = folder.config_file.read_text(encoding="utf-8")
+        config = dict(yaml.safe_load(text))
+    except (OSError, TypeError, ValueError, yaml.YAMLError):
+        raise InputError(f"{folder.config_file} is missing or damaged. Restore it from a copy.") from None
+    metrics, alerts = folder.metrics(), folder.alerts()
+    for file, lines in ((folder.metrics_file, metrics), (folder.alerts_file, alerts)):
+        if not all(isinstance(line, dict) and type(line.get("step")) is int for line in lines):
+            raise InputError(f"{file} has a line with no step. Restore or remove that line.")
+    return Run(
+        name=name,
+        folder=folder,
+        config=config,
+        config_text=text,
+        info=folder.info(),
+        summary=folder.summary(),
+        metrics=metrics,
+        alerts=alerts,
+    )
+
+
+def _names(folders: Sequence[RunFolder]) -> list[str]:
+    """Folder names, with as much of their paths as it takes to tell them apart."""
+    paths = [folder.path.resolve() for folder in folders]
+    if len({path.name for path in paths}) == len(paths):
+        return [path.name for path in paths]
+    shared = os.path.commonpath([path.parent for path in paths])
+    return [str(path.relative_to(shared)) for path in paths]
+
+
+def _labels(groups: Sequence[Sequence[Run]]) -> list[str]:
+    """The settings in which the recipes differ, or where that is too long or not enough, a run's name."""
+    recipes = [group[0].recipe for group in groups]
+    keys = dict.fromkeys(key for recipe in recipes for key in recipe)
+    differing = [key for key in keys if any(recipe.get(key) != recipes[0].get(key) for recipe in recipes)]
+    labels = [" ".join(f"{key}={recipe.get(key)}" for key in differing) for recipe in recipes]
+    if len(set(labels)) < len(labels) or not all(0 < len(label) <= _MAX_LABEL for label in labels):
+        labels = [group[0].name if len(group) == 1 else f"recipe of {group[0].name}" for group in groups]
+    return [
+        label if len(group) == 1 else f"{label} ({len(group)} seeds)"
+        for label, group in zip(labels, groups, strict=True)
+    ]
+
+
+def _flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat

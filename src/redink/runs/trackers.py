@@ -1,0 +1,152 @@
+"""Sending a run's metrics to TensorBoard and Weights & Biases, under the names that TRL uses."""
+
+import importlib.util
+import math
+import os
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from redink.config import Config
+from redink.errors import InputError
+from redink.runs.files import write_json, writing
+from redink.runs.folder import RunFolder, read_json
+
+Metrics = Mapping[str, Any]  # a line of metrics.jsonl
+Log = Callable[[Metrics], None]
+
+_TRL_NAMES = {
+    "length": "completions/mean_length",
+    "truncated": "completions/clipped_ratio",
+    "no_signal": "frac_reward_zero_std",
+    "clip_fraction": "clip_ratio/region_mean",
+    "logprob_gap": "sampling/sampling_logp_difference/mean",
+    "logprob_gap_max": "sampling/sampling_logp_difference/max",
+    "loss/policy": "policy_loss",
+    "lr": "learning_rate",
+    "time/step": "step_time",
+}
+
+
+def require_trackers(names: Sequence[str]) -> None:
+    # Both write folders of their own name, which Python would take for packages with no origin.
+    missing = [n for n in dict.fromkeys(names) if not getattr(importlib.util.find_spec(n), "origin", None)]
+    if missing:
+        raise InputError(
+            f"The recipe's trackers need what is not installed: {', '.join(missing)}. "
+            f'In your clone of redink, run: pip install ".[{",".join(missing)}]"'
+        )
+
+
+@contextmanager
+def open_trackers(names: Sequence[str], run: RunFolder, config: Config, *, start_step: int) -> Iterator[Log]:
+    """A function to call with each step's metrics. `start_step` steps are done already: 0 in a new run."""
+    require_trackers(names)
+    history = [line for line in run.metrics() if line["step"] <= start_step] if names else []
+    with ExitStack() as stack:
+        logs = [stack.enter_context(_TRACKERS[name](run, config, history)) for name in dict.fromkeys(names)]
+
+        def log(metrics: Metrics) -> None:
+            for log_one in logs:
+                log_one(metrics)
+
+        yield log
+
+
+def _scalars(metrics: Metrics) -> Iterator[tuple[int, dict[str, float]]]:
+    """The line's figures by step, renamed. The first line also holds validation before training."""
+    figures = {k: v for k, v in metrics.items() if isinstance(v, int | float) and math.isfinite(v)}
+    step = int(figures.pop("step"))
+    if "valid_before" in figures:
+        yield 0, {_name("valid"): figures.pop("valid_before")}
+    yield step, {_name(key): value for key, value in figures.items()}
+
+
+def _name(key: str) -> str:
+    if key == "valid":
+        return "eval/valid"
+    if key.startswith("reward/"):
+        return f"train/rewards/{key.removeprefix('reward/')}/mean"
+    return f"train/{_TRL_NAMES.get(key, key)}"
+
+
+@contextmanager
+def _tensorboard(run: RunFolder, config: Config, history: Sequence[Metrics]) -> Iterator[Log]:
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.compat.proto.summary_pb2 import Summary
+    from tensorboard.summary.writer.record_writer import RecordWriter
+
+    def write(metrics: Metrics, wall_time: float) -> None:
+        for step, scalars in _scalars(metrics):
+            values = [Summary.Value(tag=name, simple_value=value) for name, value in scalars.items()]
+            records.write(
+                Event(wall_time=wall_time, step=step, summary=Summary(value=values)).SerializeToString()
+            )
+
+    def log(metrics: Metrics) -> None:
+        with writing(path):
+            write(metrics, time.time())
+            records.flush()
+
+    # A crash leaves events past the checkpoint, and not every reader obeys a purge. So the events are written
+    # afresh from metrics.jsonl, under a new name, which a TensorBoard that is already running needs.
+    path = run.path / "tensorboard" / f"events.out.tfevents.{time.time_ns()}.redink"
+    with writing(path):
+        path.parent.mkdir(exist_ok=True)
+        for old in path.parent.glob("events.out.tfevents.*.redink"):
+            old.unlink()
+        records = RecordWriter(path.open("wb"))
+        clock = time.time() - sum(line.get("time/step") or 0 for line in history)
+        records.write(Event(wall_time=clock, file_version="brain.Event:2").SerializeToString())
+        for line in history:
+            clock += line.get("time/step") or 0
+            write(line, clock)
+        records.flush()
+    try:
+        yield log
+    finally:
+        with writing(path):
+            records.close()
+
+
+@contextmanager
+def _wandb(run: RunFolder, config: Config, history: Sequence[Metrics]) -> Iterator[Log]:
+    import wandb
+
+    # W&B cannot take a step back, so a resumed run keeps its id and sends only what is new to W&B.
+    state_file = run.path / "wandb.json"
+    state = read_json(state_file) if state_file.is_file() else {"id": uuid.uuid4().hex[:12], "step": 0}
+    try:
+        tracker = wandb.init(
+            project=os.environ.get("WANDB_PROJECT", "redink"),
+            name=os.environ.get("WANDB_NAME", run.path.resolve().name),
+            id=state["id"],
+            resume="allow" if state["step"] else None,
+            dir=run.path,
+            config=config.model_dump(mode="json", fallback=str),
+            reinit="create_new",  # leaves alone a W&B run that the caller has open
+            settings=wandb.Settings(console="off"),
+        )
+    except wandb.Error as error:
+        raise InputError(
+            f"Weights & Biases did not start: {str(error).rstrip('.')}. Run `wandb login`, or set "
+            "WANDB_MODE=offline."
+        ) from error
+
+    def log(metrics: Metrics) -> None:
+        if metrics["step"] > state["step"]:
+            for step, scalars in _scalars(metrics):
+                tracker.log(scalars | {"train/global_step": step}, step=step, commit=True)
+            state["step"] = metrics["step"]
+            write_json(state_file, state)
+
+    with tracker:
+        tracker.define_metric("*", step_metric="train/global_step")
+        for line in history:
+            log(line)
+        yield log
+
+
+_TRACKERS = {"tensorboard": _tensorboard, "wandb": _wandb}
