@@ -9,8 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from redink.errors import InputError, suggest
-from redink.records import Split, Task
+from redink.errors import RedinkError
+from redink.records import Attempt, Split, Task
 
 if TYPE_CHECKING:
     from redink.data.rows import Row
@@ -44,14 +44,13 @@ class Download:
 
 @dataclass(frozen=True, kw_only=True)
 class Benchmark:
-    """A published set of tasks for `redink eval`."""
+    """A published set of tasks for `redink eval`. The recipe named after its domain prompts the model."""
 
     name: str
     source: Download | str  # or a source such as "builtin:python"
     split: Split | None = None
     size: int | None = None  # as published, so that a result on other tasks is flagged
     fits: Callable[[Task], bool] = lambda task: True  # whether a task from `--data` is of this benchmark
-    recipe: str | None = None  # prompts a model that comes with no recipe; default: the domain's name
     # Weaker checks reported beside the whole one: name -> how many of a task's first tests make it up.
     subsets: Mapping[str, Callable[[Task], int]] = field(default_factory=dict)
 
@@ -72,8 +71,8 @@ class Domain:
     identities: Callable[[Task], Iterable[str]] = lambda task: ()
     # The text that a task's `completion` continues.
     starter: Callable[[Task, str], str] = lambda task, completion: ""
-    # The fields that the benchmarks' own tools expect of a sample with this response.
-    export: Callable[[Task, str], Mapping[str, Any]] = lambda task, response: {}
+    # The fields that the benchmarks' own tools expect of a sample.
+    export: Callable[[Attempt], Mapping[str, Any]] = lambda attempt: {}
 
 
 @cache
@@ -84,8 +83,20 @@ def domains() -> dict[str, Domain]:
         importlib.import_module(f"redink.domains.{module.name}").DOMAIN
         for module in pkgutil.iter_modules([str(folder)])
     ]
-    found += [entry.load() for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)]
+    found += map(_installed_domain, importlib.metadata.entry_points(group=ENTRY_POINT_GROUP))
     return {domain.name: domain for domain in found}
+
+
+def _installed_domain(entry: importlib.metadata.EntryPoint) -> Domain:
+    try:
+        domain = entry.load()
+    except Exception as error:
+        problem = f"raised {type(error).__name__}: {error}"
+    else:
+        if isinstance(domain, Domain):
+            return domain
+        problem = f"is a {type(domain).__name__}, not a Domain"
+    raise RedinkError(f"The installed domain {entry.value} {problem}. Fix or uninstall its package.")
 
 
 @cache
@@ -97,8 +108,9 @@ def readers() -> dict[str, Callable[[Path], Iterable["Row"]]]:
     return {suffix: reader for domain in domains().values() for suffix, reader in domain.readers.items()}
 
 
-def suite(name: str) -> Suite:
-    suites = {name: make for domain in domains().values() for name, make in domain.suites.items()}
-    if name not in suites:
-        raise InputError(f"there is no built-in suite '{name}'. {suggest(name, suites)}")
-    return suites[name]
+def suites() -> dict[str, Suite]:
+    return {name: make for domain in domains().values() for name, make in domain.suites.items()}
+
+
+def benchmarks() -> dict[str, tuple[Domain, Benchmark]]:
+    return {known.name: (domain, known) for domain in domains().values() for known in domain.benchmarks}

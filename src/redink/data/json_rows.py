@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from redink.data.rows import MAX_ROW_CHARS, Row, RowTest, brief, too_long
+from redink.data.rows import MAX_ROW_CHARS, Row, RowTest, as_row, too_long
 from redink.data.splits import split_named
 from redink.data.text import TextFile
 from redink.errors import InputError
@@ -34,11 +34,7 @@ def json_rows(file: TextFile, is_row: RowTest) -> Iterator[Row]:
 
 
 def _as_row(value: Any, place: str) -> Row:
-    if isinstance(value, str):
-        return Row({"prompt": value}, place)
-    if not isinstance(value, dict):
-        raise InputError(f"{place}: a row must be a JSON object, {{...}}, not {brief(value)}")
-    return Row(value, place)
+    return as_row({"prompt": value} if isinstance(value, str) else value, place)
 
 
 def _wrapped_rows(value: Any, name: str, keys: tuple[str, ...], is_row: RowTest) -> Iterator[Row]:

@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from redink.config import Source
 from redink.data.formats import TaskReader
-from redink.data.rows import Row, brief
+from redink.data.rows import Row, as_row, brief
 from redink.data.sources import open_source
 from redink.data.splits import split_named
 from redink.errors import InputError, suggest
@@ -31,6 +31,29 @@ def load_tasks(source: str | Path | Source, notes: list[str] | None = None) -> l
     if not tasks:
         raise scan.nothing_found(source.split)
     return tasks
+
+
+def tasks_from(values: Iterable[Task | Mapping[str, Any]]) -> list[Task]:
+    """Tasks that were made in Python: records, or rows in any known format."""
+    reader = TaskReader()
+    tasks = []
+    places: dict[str, str] = {}
+    for index, value in enumerate(values):
+        place = f"tasks, row {index + 1}"
+        task = value if isinstance(value, Task) else reader.read(as_row(value, place), str(index))
+        if isinstance(task, Task):
+            _claim_id(task, place, places)
+            tasks.append(task)
+    return tasks
+
+
+def _claim_id(task: Task, place: str, places: dict[str, str]) -> None:
+    if task.id in places:
+        raise InputError(
+            f"{place}: duplicate id {brief(task.id)}, first used at {places[task.id]}. "
+            "Give each task its own id."
+        )
+    places[task.id] = place
 
 
 class Scan:
@@ -57,12 +80,7 @@ class Scan:
             in_split = split in (None, task.split) or (or_unsplit and task.split is None)
             if not in_split or not self.selects(task):
                 continue
-            if task.id in places:
-                raise InputError(
-                    f"{row.place}: duplicate id {brief(task.id)}, first used at {places[task.id]}. "
-                    "Give each task its own id."
-                )
-            places[task.id] = row.place
+            _claim_id(task, row.place, places)
             tasks.append(task)
             if len(tasks) == self.source.limit:
                 break

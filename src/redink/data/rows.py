@@ -7,7 +7,7 @@ import re
 import reprlib
 import tokenize
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -35,9 +35,12 @@ class Row:
         """Whether all these columns are there, whatever they hold."""
         return all(fold(name) in self._names for name in names)
 
-    def get(self, name: str) -> Any:
+    def raw(self, name: str) -> Any:
         spelling = self.spelling(name)
-        value = None if spelling is None else self.columns[spelling]
+        return None if spelling is None else self.columns[spelling]
+
+    def get(self, name: str) -> Any:
+        value = self.raw(name)
         is_nan = isinstance(value, float) and value != value  # how pandas writes an empty cell
         return None if is_nan or (isinstance(value, str) and (not value or value.isspace())) else value
 
@@ -91,6 +94,17 @@ class Row:
 
 # Tells a row of the wanted kind from a title line above a header, or from an object that wraps the rows.
 RowTest = Callable[[Row], bool]
+
+
+def rows_from(values: Iterable[Any], name: str) -> Iterator[Row]:
+    """Mappings that were made in Python, not read from a file."""
+    return (as_row(value, f"{name}, row {number}") for number, value in enumerate(values, 1))
+
+
+def as_row(value: Any, place: str) -> Row:
+    if not (isinstance(value, Mapping) and all(isinstance(key, str) for key in value)):
+        raise InputError(f"{place}: a row must be an object of named fields, {{...}}, not {brief(value)}")
+    return Row(value, place)
 
 
 @lru_cache(maxsize=4096)

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from redink import registry
 from redink.config import Source
+from redink.data.download import cached
 from redink.data.files import ROW_SUFFIXES, TEXT_SUFFIX, files_under, locate, not_found, read_rows, suffix
 from redink.data.formats import is_task_row
 from redink.data.hub import is_hub_name, open_hub
-from redink.data.rows import Row
+from redink.data.rows import Row, rows_from
 from redink.data.splits import split_named
-from redink.errors import InputError
+from redink.errors import InputError, suggest
 from redink.records import Split
 
 BUILTIN = "builtin:"
@@ -27,8 +28,7 @@ class Part:
 def open_source(source: Source, notes: list[str]) -> list[Part]:
     name = source.source
     if name.startswith(BUILTIN):
-        rows = registry.suite(name.removeprefix(BUILTIN))()
-        return [Part(rows=(Row(row, f"{name}, row {number}") for number, row in enumerate(rows, 1)))]
+        return [Part(rows=_built_in_rows(name.removeprefix(BUILTIN), notes))]
     path = locate(name)
     if path is None:
         if not is_hub_name(name):
@@ -45,6 +45,21 @@ def open_source(source: Source, notes: list[str]) -> list[Part]:
     else:
         return [Part(rows=_file_rows(path, notes))]
     return _named_splits_only(name, parts, notes)
+
+
+def _built_in_rows(name: str, notes: list[str]) -> Iterator[Row]:
+    """A suite that we generate, or a benchmark from its publisher."""
+    suites = registry.suites()
+    if name in suites:
+        return rows_from(suites[name](), BUILTIN + name)
+    downloads = {
+        key: benchmark.source
+        for key, (_, benchmark) in registry.benchmarks().items()
+        if isinstance(benchmark.source, registry.Download)
+    }
+    if name not in downloads:
+        raise InputError(f"there is no built-in source '{name}'. {suggest(name, [*suites, *downloads])}")
+    return _file_rows(cached(downloads[name]), notes)
 
 
 def _folder_parts(folder: Path, notes: list[str]) -> list[Part]:

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from redink.data.chat import read_prompt
+from redink.data.chat import read_conversation, read_prompt
 from redink.data.formats import read_verl
 from redink.data.rows import Row, brief, decoded
 from redink.domains.python import fields
@@ -32,16 +32,17 @@ def _task(row: Row, number: str, prompt: Any, known: dict[str, Any], split: Spli
 
 def _is_native(row: Row) -> bool:
     # `inputs` alone is a common column in rows for other rewards.
-    return row.has("prompt") and (
+    return (row.has("prompt") or row.has("messages")) and (
         any(map(row.has, ("tests", "check", "io", "base_input"))) or row.has("inputs", "solution")
     )
 
 
 def _read_native(row: Row, number: str) -> Task:
-    prompt = read_prompt(row)
+    prompt, completion = read_conversation(row)
     entry_point = fields.entry_point(row)
-    known = {name: row.optional_text(name) for name in ("solution", "starter", "signature", "check")}
-    known = known | {
+    known: dict[str, Any] = {
+        **{name: row.optional_text(name) for name in ("solution", "starter", "signature", "check")},
+        "completion": completion,
         "entry_point": entry_point,
         "setup": fields.lines(row, "setup") or None,
         "tests": fields.tests(row, "tests") or None,
@@ -98,9 +99,10 @@ def _continued(row: Row) -> dict[str, Any]:
     entry_point = fields.entry_point(row)
     if entry_point is None:
         raise row.missing("entry_point")
-    signature = row.optional_text("signature")
-    if signature and not signature.startswith("def "):  # HumanEvalPack gives only `name(arguments)`
-        signature = f"def {signature}:"
+    # An answer opens with all of it: the function needs the imports and helpers above it. MBPP+ has only a
+    # docstring here, and its reference's parameter names are no part of the task.
+    defines = re.search(rf"^def +{re.escape(entry_point)}\b", prompt, re.MULTILINE)
+    signature = prompt.lstrip("\r\n").rstrip() if defines else None
     return {
         "starter": prompt,
         "solution": body and prompt + body,

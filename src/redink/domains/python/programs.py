@@ -3,7 +3,7 @@
 import re
 
 from redink.domains.python.benchmarks import published_id
-from redink.records import Task
+from redink.records import Attempt, Task
 from redink.verifiers.code import find_program
 
 
@@ -13,12 +13,16 @@ def starter(task: Task, completion: str) -> str:
         return task.data["starter"]
     if not completion.lstrip("\r\n").startswith((" ", "\t")):
         return ""
-    is_code = isinstance(task.prompt, str) and re.search(r"^(def|class) ", task.prompt, re.MULTILINE)
-    head = task.prompt if is_code else task.data.get("signature", "")
+    prompt = task.prompt if isinstance(task.prompt, str) else ""
+    is_code = re.search(r"^(def|class) ", prompt, re.MULTILINE)
+    head: str = prompt if is_code else task.data.get("signature", "")
     return head if not head or head.endswith("\n") else f"{head}\n"
 
 
-def export(task: Task, response: str) -> dict[str, str]:
+def export(attempt: Attempt) -> dict[str, str]:
     """A sample as EvalPlus reads it."""
-    program = find_program(response, entry_point=task.data.get("entry_point"))
-    return {"task_id": published_id(task), "solution": program.text if program else ""}
+    solution = attempt.answer
+    if not attempt.is_program:
+        program = find_program(attempt.answer, entry_point=attempt.task.data.get("entry_point"))
+        solution = program.text if program else ""
+    return {"task_id": published_id(attempt.task), "solution": solution}

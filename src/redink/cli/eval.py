@@ -1,0 +1,94 @@
+"""`redink eval`."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
+
+import typer
+
+_FAILURES = {
+    "wrong": "wrong",
+    "error": "error",
+    "timeout": "time-out",
+    "memory": "out of memory",
+    "no_answer": "no code",
+    "truncated": "truncated",
+}
+
+
+def evaluate(
+    benchmark: Annotated[
+        str, typer.Argument(metavar="BENCHMARK", help="mbpp, mbpp+, humaneval, humaneval+ or python.")
+    ],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="Such as n=10, max_tokens=256 or data.limit=50."),
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option("--model", metavar="NAME", help="A Hub name, a folder or a checkpoint.")
+    ] = None,
+    run: Annotated[
+        str | None, typer.Option("--run", metavar="RUN", help="A run, prompted as in its training.")
+    ] = None,
+    samples: Annotated[
+        str | None, typer.Option("--samples", metavar="FILE", help="Answers that are already written.")
+    ] = None,
+    against: Annotated[
+        str | None,
+        typer.Option("--against", metavar="OTHER", help="A model, run or samples file to compare with."),
+    ] = None,
+    data: Annotated[
+        str | None, typer.Option("--data", metavar="PATH", help="The benchmark's file. Default: download it.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Measure pass@k on a benchmark. After an interruption, the same command goes on."""
+    from redink.cli.marked import one_line, open_console
+    from redink.evaluation import api
+
+    result = api.evaluate(
+        benchmark,
+        model=model,
+        run=run,
+        samples=samples,
+        against=against,
+        data=data,
+        overrides=overrides or (),
+    )
+    if as_json:
+        print(json.dumps(result))
+    else:
+        open_console().print("\n".join(map(one_line, _report(result))))
+
+
+def _report(result: Mapping[str, Any]) -> Iterator[str]:
+    yield from _candidate(result)
+    if "against" in result:
+        yield ""
+        yield from _candidate(result["against"])
+        yield ""
+        yield f"Gain over {result['against']['name']} in points, task by task"
+        for metric, gain in result["gain"].items():
+            mean, low, high = (f"{100 * gain[key]:+.1f}" for key in ("mean", "low", "high"))
+            yield (
+                f"  {metric:<13} {mean:>6}  (95% interval {low} to {high}; "
+                f"better on {gain['better']}, worse on {gain['worse']} of {gain['n']})"
+            )
+
+
+def _candidate(result: Mapping[str, Any]) -> Iterator[str]:
+    partly = f" of {result['tasks'] + result['unanswered']:,}" if result["unanswered"] else ""
+    yield (
+        f"{result['name']} on {result['benchmark']}: "
+        f"{result['tasks']:,}{partly} tasks, {result['samples']:,} samples"
+    )
+    for metric, score in result["scores"].items():
+        value, low, high = (f"{score[key]:.1%}" for key in ("value", "low", "high"))
+        yield f"  {metric:<13} {value:>6}  (95% interval {low} to {high})"
+    statuses = result["statuses"]
+    failures = [f"{statuses[status]:,} {words}" for status, words in _FAILURES.items() if statuses[status]]
+    yield f"  {'failures':<13} {', '.join(failures) or 'none'}"
+    if statuses["fault"]:
+        yield f"  {'left out':<13} {statuses['fault']:,} on which the grader failed"
+    if result["out"]:
+        yield f"  {'saved in':<13} {result['out']}"

@@ -1,0 +1,191 @@
+"""Evaluating on a benchmark, as `redink eval` and `redink.evaluate` do."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, get_args
+
+from redink.config import PromptConfig
+from redink.data.loading import counted
+from redink.data.overlap import prompt_hash
+from redink.errors import InputError, RedinkError
+from redink.evaluation import scores
+from redink.evaluation.candidates import Model, SamplesFile, is_samples, recipe_of, run_of, sample_numbers
+from redink.evaluation.exam import Exam, find_benchmark, load_exam, published_source
+from redink.evaluation.progress import progress
+from redink.evaluation.settings import SAMPLING_KEYS, EvalSettings
+from redink.evaluation.store import Store, default_folder, digest
+from redink.grading import GradeConfig, as_record, open_rubric, verdicts_of
+from redink.recipes import apply_overrides, load_recipe, merge
+from redink.records import Status, Verdict
+from redink.terminal import note
+from redink.verifiers.rubric import Rubric
+
+Place = str | Path | None
+Candidate = Model | SamplesFile
+
+
+def evaluate(
+    benchmark: str,
+    *,
+    model: Place = None,
+    run: Place = None,
+    samples: Place = None,
+    against: Place = None,
+    data: Place | Mapping[str, Any] = None,
+    overrides: Sequence[str] = (),
+    **keys: Any,
+) -> dict[str, Any]:
+    """Evaluate one of `model`, `run` and `samples`, and return what `redink eval --json` prints.
+
+    `against` is a second model, run or samples file to compare it with. `keys` and then `overrides`
+    (`key=value` texts) are those of `redink eval`, such as `n=10` or `out="evals/first"`.
+    """
+    given = [str(name) for name in (model, run, samples) if name is not None]
+    if len(given) != 1 or not given[0]:
+        raise InputError("Name exactly one thing to evaluate, with --model, --run or --samples.")
+    if run is not None and run_of(given[0]) is None:
+        raise InputError(f"{run} is not a run or one of its checkpoints. For any other model, use --model.")
+    entries = [(given[0], samples is not None)]
+    entries += [] if against is None else [(str(against), is_samples(str(against)))]
+
+    domain, known = find_benchmark(benchmark)
+    source = data if isinstance(data, Mapping) else {} if data is None else {"source": data}
+    base = {"data": {"source": published_source(known), **source}}
+    settings = apply_overrides(EvalSettings, merge(base, keys), overrides)
+    notes: list[str] = []
+    exam = load_exam(domain, known, settings.data[0], notes)
+    for line in notes:
+        note(line)
+
+    candidates = _candidates(entries, exam, settings)
+    ks = _choose_ks(settings, candidates)
+    stores = _stores(candidates, exam, settings)
+    # Opened first, so that a sandbox which cannot run is found before hours of sampling.
+    with open_rubric(exam.tasks, GradeConfig(data=settings.data[0], sandbox=settings.sandbox)) as rubric:
+        other = _sit(candidates[1], stores[1], exam, rubric, ks) if against is not None else None
+        return _sit(candidates[0], stores[0], exam, rubric, ks, other)[0]
+
+
+def _candidates(entries: Sequence[tuple[str, bool]], exam: Exam, settings: EvalSettings) -> list[Candidate]:
+    recipes = {name: recipe_of(name) for name, is_file in entries if not is_file}
+    if not recipes and (unused := sorted(settings.model_fields_set & SAMPLING_KEYS)):
+        raise InputError(f"{', '.join(unused)} cannot change samples that are already written. Remove it.")
+
+    def prompt_for(name: str) -> PromptConfig:
+        # A model with no recipe is prompted like the run that it is compared with, or the gain would mix
+        # the effects of training and of wording.
+        recipe = recipes[name] or next(filter(None, recipes.values()), None) or load_recipe(exam.domain.name)
+        return recipe.prompt.model_copy(update=settings.prompt.model_dump(exclude_unset=True))
+
+    return [
+        SamplesFile(name, exam)
+        if is_file
+        else Model(name=name, exam=exam, settings=settings, prompt=prompt_for(name))
+        for name, is_file in entries
+    ]
+
+
+def _choose_ks(settings: EvalSettings, candidates: Sequence[Candidate]) -> list[int]:
+    fewest = min(candidates, key=lambda candidate: candidate.samples_each)
+    ks = sorted(set(settings.k)) or scores.default_ks(fewest.samples_each)
+    if ks[-1] > fewest.samples_each:
+        fix = f"Set n={ks[-1]}, or lower k." if isinstance(fewest, Model) else "Lower k."
+        raise InputError(
+            f"pass@{ks[-1]} needs {ks[-1]} samples of every task, and {fewest.name} has "
+            f"{fewest.samples_each}. {fix}"
+        )
+    return ks
+
+
+def _stores(candidates: Sequence[Candidate], exam: Exam, settings: EvalSettings) -> list[Store | None]:
+    """Where each candidate's samples go. Those read from a file are kept again only on request."""
+    out = Path(settings.out).expanduser() if settings.out else None
+    # The opening comes from a task's other fields, which may change while its prompt does not.
+    tasks = digest([(task.id, prompt_hash(task), _text_fields(task.data)) for task in exam.tasks])
+    stores: list[Store | None] = []
+    for candidate, path in zip(candidates, (out, out and out / "against"), strict=False):
+        if isinstance(candidate, SamplesFile) and (stores or path is None):
+            stores.append(None)
+            continue
+        identity = {"benchmark": exam.benchmark.name, "tasks": tasks, **candidate.identity()}
+        store = Store(path or default_folder(_short_name(candidate.name), identity), identity)
+        if isinstance(candidate, Model) and not store.samples_file.exists():
+            candidate.check()
+        stores.append(store)
+    if len(stores) > 1 and stores[0] and stores[1]:
+        with stores[0].claimed():  # now, since the other's folder may come to lie inside it
+            pass
+    return stores
+
+
+def _text_fields(data: Mapping[str, Any]) -> dict[str, str]:
+    return {name: value for name, value in data.items() if isinstance(value, str)}
+
+
+def _short_name(model: str) -> str:
+    run = run_of(model)
+    return run.path.name if run else Path(model).expanduser().resolve().name
+
+
+def _sit(
+    candidate: Candidate,
+    store: Store | None,
+    exam: Exam,
+    rubric: Rubric,
+    ks: Sequence[int],
+    other: tuple[dict[str, Any], scores.Rates] | None = None,
+) -> tuple[dict[str, Any], scores.Rates]:
+    """Get one candidate's answers, grade them, and save the outcome."""
+    trained_on = candidate.trained_on() if isinstance(candidate, Model) else None
+    if trained_on:
+        note(
+            f"{candidate.name} had {trained_on:,} of these {len(exam.tasks):,} tasks in its training data, "
+            "which flatters its result. Training leaves out the tasks that eval.test names."
+        )
+    with store.claimed() if store else nullcontext():
+        answers = candidate.answers(store)
+        verdicts = []
+        with progress("Grading", len(answers)) as advance:
+            for verdict in verdicts_of(answers, rubric):
+                verdicts.append(verdict)
+                advance(1)
+        _report_faults(verdicts)
+        graded = [(answer.attempt.task, verdict) for answer, verdict in zip(answers, verdicts, strict=True)]
+        rates = scores.task_rates(exam.benchmark, graded, ks)
+        statuses = Counter(verdict.status for verdict in verdicts)
+        summary = {
+            "benchmark": exam.benchmark.name,
+            "name": candidate.name,
+            "tasks": len({task.id for task, _ in graded}),
+            "unanswered": len({task.id for task in exam.tasks} - {task.id for task, _ in graded}),
+            "samples": len(answers),
+            "scores": scores.scores(rates),
+            "statuses": {status: statuses[status] for status in get_args(Status)},
+            "trained_on": trained_on,
+            "out": str(store.path) if store else None,
+        }
+        if other is not None:
+            summary |= {"against": other[0], "gain": scores.gains(other[1], rates)}
+            if not summary["gain"]:
+                note(f"{candidate.name} and {other[0]['name']} answer no task in common.")
+        if store is not None:
+            results = (
+                as_record(answer, verdict)
+                | {"sample": number, "message": verdict.message}
+                | {f"{k}/passed": v for k, v in scores.subsets_passed(exam.benchmark, task, verdict).items()}
+                for answer, number, (task, verdict) in zip(
+                    answers, sample_numbers(answers), graded, strict=True
+                )
+            )
+            store.write_results(results, summary)
+    return summary, rates
+
+
+def _report_faults(verdicts: Sequence[Verdict]) -> None:
+    faults = [verdict.message for verdict in verdicts if verdict.status == "fault"]
+    if len(faults) == len(verdicts):
+        raise RedinkError(f"The grader failed on every answer, so there is no result: {faults[0]}")
+    if faults:
+        note(f"The grader failed on {counted(len(faults), 'answer')}, left out of the result: {faults[0]}")

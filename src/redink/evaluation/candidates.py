@@ -1,0 +1,200 @@
+"""What is being evaluated: a model that has yet to answer, or a file of its answers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from redink.config import Config, PromptConfig
+from redink.data.answers import Answer, load_answers
+from redink.data.files import ROW_SUFFIXES, locate, suffix
+from redink.data.loading import counted
+from redink.data.overlap import count_shared
+from redink.data.plan import load_plan
+from redink.errors import InputError
+from redink.evaluation.exam import Exam
+from redink.evaluation.progress import progress
+from redink.evaluation.settings import EvalSettings
+from redink.evaluation.store import SAMPLES, SETTINGS, Store, digest
+from redink.recipes import load_recipe
+from redink.records import Attempt, Task
+from redink.runs.folder import RunFolder, resolve_model
+from redink.terminal import note
+
+if TYPE_CHECKING:
+    from redink.rollout.answerer import Answerer
+
+_BATCH = 64  # answers between saves, and so the most that an interruption loses
+
+
+def is_samples(name: str) -> bool:
+    path = locate(name)
+    if path is None:
+        return suffix(Path(name)) in ROW_SUFFIXES
+    return not path.is_dir() or (path / SETTINGS).is_file()
+
+
+def run_of(model: str) -> RunFolder | None:
+    """The run that `model` is, or is a checkpoint of."""
+    path = locate(model)
+    if path is None:
+        return None
+    path = path.resolve()
+    folder = path.parent.parent if path.parent.name == "checkpoints" else path
+    return RunFolder.open(folder) if (folder / "run.json").is_file() else None
+
+
+def recipe_of(model: str) -> Config | None:
+    run = run_of(model)
+    return load_recipe(run.config_file) if run else None
+
+
+def sample_row(exam: Exam, attempt: Attempt, sample: int) -> dict[str, Any]:
+    """The fields that the benchmark's own tools read, and ours beside them."""
+    row = {"task_id": attempt.task.id, **exam.domain.export(attempt), "sample": sample}
+    written = {"solution" if attempt.is_program else "response": attempt.answer}
+    return row | written | {"truncated": attempt.truncated}
+
+
+class SamplesFile:
+    def __init__(self, name: str, exam: Exam) -> None:
+        self.name, self._exam = name, exam
+        path = Path(name).expanduser()
+        notes: list[str] = []
+        answers = load_answers(path / SAMPLES if locate(path / SETTINGS) else name, exam.known, notes)
+        counting = {task.id for task in exam.tasks}
+        self._answers = [answer for answer in answers if answer.attempt.task.id in counting]
+        if not self._answers:
+            raise InputError(
+                f"{name} answers none of the {counted(len(counting), 'task')} being evaluated. "
+                "To count other splits too, add data.split=all"
+            )
+        if others := len(answers) - len(self._answers):
+            notes.append(
+                f"{name}: left out {counted(others, 'answer')} to tasks that are not being evaluated."
+            )
+        counts = samples_per_task(self._answers)
+        if missing := [task.id for task in exam.tasks if task.id not in counts]:
+            notes.append(
+                f"{name} has no answer to {counted(len(missing), 'task')}, such as {missing[0]}. "
+                f"The result covers only the other {len(counts):,}."
+            )
+        self.samples_each = min(counts.values())
+        for line in notes:
+            note(line)
+
+    def identity(self) -> dict[str, Any]:
+        attempts = (answer.attempt for answer in self._answers)
+        return {"samples": digest([(a.task.id, a.answer, a.is_program, a.truncated) for a in attempts])}
+
+    def answers(self, store: Store | None) -> list[Answer]:
+        if store is not None:
+            numbers = sample_numbers(self._answers)
+            store.write_samples(
+                sample_row(self._exam, a.attempt, n) for a, n in zip(self._answers, numbers, strict=True)
+            )
+        return self._answers
+
+
+def samples_per_task(answers: Sequence[Answer]) -> dict[str, int]:
+    return {a.attempt.task.id: n + 1 for a, n in zip(answers, sample_numbers(answers), strict=True)}
+
+
+def sample_numbers(answers: Sequence[Answer]) -> Iterator[int]:
+    """Each answer's place among those to its task."""
+    seen: dict[str, int] = {}
+    for answer in answers:
+        seen[answer.attempt.task.id] = number = seen.get(answer.attempt.task.id, -1) + 1
+        yield number
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    name: str
+    exam: Exam
+    settings: EvalSettings
+    prompt: PromptConfig
+
+    @property
+    def samples_each(self) -> int:
+        return self.settings.n
+
+    def identity(self) -> dict[str, Any]:
+        """All that decides the samples. A folder's weights may have been trained again under its name."""
+        place = resolve_model(self.name)
+        files = sorted(path for path in Path(place).glob("*") if path.is_file())
+        return {
+            "model": place,
+            "weights": digest([(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]),
+            "prompt": self.prompt.model_dump(include={"system", "template", "opening", "stop", "chat"}),
+            "temperature": self.settings.sampling_temperature,
+            **self.settings.model_dump(include={"n", "max_tokens", "seed", "dtype"}),
+        }
+
+    def check(self) -> None:
+        """Refuses a name that is no model, before any weights load."""
+        from redink.model.source import find_model
+
+        find_model(self.name, trust_remote_code=self.settings.trust_remote_code)
+
+    def trained_on(self) -> int | None:
+        """How many of the tasks were in the training data of this model's run, if that can be told."""
+        recipe = recipe_of(self.name)
+        if recipe is None:
+            return None
+        try:
+            trained = [task for _, tasks in load_plan(recipe).train for task in tasks]
+        except InputError as error:
+            note(f"Cannot tell whether {self.name} was trained on these tasks: {error}")
+            return None
+        return count_shared(self.exam.tasks, trained)
+
+    def answers(self, store: Store | None) -> list[Answer]:
+        assert store is not None  # sampling is too costly to go unsaved
+        tasks, n = self.exam.tasks, self.settings.n
+        saved = store.saved_samples()
+        loaded = load_answers(saved, tasks, []) if saved else []
+        rows = {(a.attempt.task.id, row["sample"]): row for a, row in zip(loaded, saved, strict=True)}
+        if saved:
+            note(f"Found {len(rows):,} of {len(tasks) * n:,} samples in {store.samples_file}.")
+            store.write_samples(saved)  # without a last line that was cut off
+        batches = [
+            (batch, samples)
+            for batch, samples in _batches(tasks, n)
+            if any((task.id, sample) not in rows for task in batch for sample in samples)
+        ]
+        if batches:
+            answerer = self._answerer()
+            self._draw(answerer, tasks, range(0))  # a prompt that is too long is refused now, not hours in
+            with progress("Sampling", len(tasks) * n, done=len(rows)) as advance:
+                for batch, samples in batches:
+                    for sample, attempt in self._draw(answerer, batch, samples):
+                        if (key := (attempt.task.id, sample)) not in rows:
+                            rows[key] = sample_row(self.exam, attempt, sample)
+                            store.add_sample(rows[key])
+                            advance(1)
+        return load_answers((rows[task.id, sample] for task in tasks for sample in range(n)), tasks, [])
+
+    def _answerer(self) -> "Answerer":
+        from redink.rollout.answerer import Answerer
+
+        shared = {"data", "seed", "device", "dtype", "fast", "token_budget", "trust_remote_code"}
+        return Answerer(
+            Config(model=self.name, prompt=self.prompt, **self.settings.model_dump(include=shared))
+        )
+
+    def _draw(self, answerer: "Answerer", tasks: Sequence[Task], samples: range) -> list[tuple[int, Attempt]]:
+        groups = answerer.answer(
+            tasks,
+            samples=samples,
+            temperature=self.settings.sampling_temperature,
+            max_tokens=self.settings.max_tokens,
+        )
+        return [pair for group in groups for pair in zip(samples, group, strict=True)]
+
+
+def _batches(tasks: Sequence[Task], n: int) -> Iterator[tuple[Sequence[Task], range]]:
+    size = max(1, _BATCH // n)
+    for start in range(0, len(tasks), size):
+        for first in range(0, n, _BATCH):
+            yield tasks[start : start + size], range(first, min(first + _BATCH, n))

@@ -1,0 +1,121 @@
+"""Grading answers that are already written, as `redink grade` and `redink.grade` do."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from redink.config import Positive, RewardConfig, SandboxConfig, Section, Source
+from redink.data.answers import Answer, Answers, load_answers, reference_answers
+from redink.data.loading import load_tasks, tasks_from
+from redink.data.rows import brief
+from redink.errors import InputError
+from redink.recipes import apply_overrides, merge
+from redink.records import Task, Verdict
+from redink.registry import domains
+from redink.terminal import note
+from redink.verifiers.rubric import Rubric
+
+Tasks = str | Path | Iterable[Task | Mapping[str, Any]]
+
+_BATCH = 256  # enough to keep every worker busy, few enough for results to appear as they come
+
+
+class GradeConfig(Section):
+    """The keys of a recipe that bear on grading."""
+
+    data: Source
+    rewards: dict[str, RewardConfig] = {}  # noqa: RUF012
+    sandbox: SandboxConfig = SandboxConfig()
+    reward_timeout: Positive = 300.0
+
+
+def grade(
+    tasks: Tasks, answers: Answers | None = None, *, reference: bool = False, **keys: Any
+) -> list[Verdict]:
+    """One verdict an answer, in order.
+
+    `tasks` and `answers` are paths or lists of rows. With `reference`, the tasks' own solutions are graded.
+    `keys` are those of `redink grade`, such as `rewards={"lint": 0.1}`.
+    """
+    config, loaded = prepare(tasks, answers, reference=reference, keys=keys)
+    return list(grade_answers(loaded, config))
+
+
+def prepare(
+    tasks: Tasks,
+    answers: Answers | None,
+    *,
+    reference: bool,
+    keys: Mapping[str, Any] | None = None,
+    overrides: Sequence[str] = (),
+) -> tuple[GradeConfig, list[Answer]]:
+    """Read and check all input, so that none is refused once results have begun to appear."""
+    if (answers is not None) == reference:
+        raise InputError("Give either a file of answers, or --reference to grade the tasks' own solutions.")
+    name = str(tasks) if isinstance(tasks, str | Path) else "tasks"
+    config = apply_overrides(GradeConfig, merge({"data": {"source": name}}, keys or {}), overrides)
+    if config.data.source != name:
+        raise InputError("The tasks are named twice. Remove data=, since the first argument names them.")
+    notes: list[str] = []
+    if isinstance(tasks, str | Path):
+        loaded = load_tasks(config.data, notes)
+    elif config.data != Source(source=name):
+        raise InputError("`data` selects among the tasks of a file. Filter your own list before passing it.")
+    else:
+        loaded = tasks_from(tasks)
+    found = reference_answers(loaded, notes) if answers is None else load_answers(answers, loaded, notes)
+    for line in notes:
+        note(line)
+    return config, found
+
+
+def grade_answers(answers: Sequence[Answer], config: GradeConfig) -> Iterator[Verdict]:
+    with open_rubric(list({a.attempt.task.id: a.attempt.task for a in answers}.values()), config) as rubric:
+        yield from verdicts_of(answers, rubric)
+
+
+def open_rubric(tasks: Sequence[Task], config: GradeConfig) -> Rubric:
+    """The rewards that were asked for, beside each task's own check at weight 1."""
+    checks = {domains()[task.domain].check: RewardConfig() for task in tasks if task.domain}
+    rewards = checks | config.rewards
+    if not any(reward.weight for reward in config.rewards.values()):
+        for task in tasks:
+            if task.domain is None:
+                fields = ", ".join(["prompt", *task.data][:20])
+                raise InputError(
+                    f"Task {brief(task.id)} has nothing to check an answer with; its fields are: {fields}. "
+                    "Give it `tests`, or name a reward, as in rewards.mine=FILE.py:FUNCTION"
+                )
+    return Rubric(rewards, config.sandbox, tasks, timeout=config.reward_timeout)
+
+
+def verdicts_of(answers: Sequence[Answer], rubric: Rubric) -> Iterator[Verdict]:
+    for start in range(0, len(answers), _BATCH):
+        batch = answers[start : start + _BATCH]
+        for answer, graded in zip(batch, rubric.grade([a.attempt for a in batch]), strict=True):
+            yield _within_completion(graded.verdict, answer.offset) if answer.offset else graded.verdict
+
+
+def _within_completion(verdict: Verdict, offset: int) -> Verdict:
+    """Marks count from the start of what the user gave, and those on the task's own code are dropped."""
+    marks = [
+        replace(mark, start=max(mark.start - offset, 0), end=mark.end - offset)
+        for mark in verdict.marks
+        if mark.end > offset or mark.start >= offset
+    ]
+    return replace(verdict, marks=marks)
+
+
+def as_record(answer: Answer, verdict: Verdict) -> dict[str, Any]:
+    """A line of `redink grade --json`."""
+    return {
+        "task_id": answer.task_id,
+        "passed": verdict.passed,
+        "status": verdict.status,
+        "score": verdict.score,
+        "marks": [
+            {"start": m.start, "end": m.end, "value": m.value, "source": m.source, "message": m.message}
+            for m in verdict.marks
+        ],
+    }
