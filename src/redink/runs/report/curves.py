@@ -82,7 +82,7 @@ def _read_series(run: Run) -> dict[str, Series]:
         for key, value in line.items():
             if is_number(value):
                 series[key][step] = value
-    start = {0: value for value in series.pop("valid_before", {}).values()}
+    start = {0: next(iter(before.values()))} if (before := series.pop("valid_before", None)) else {}
     if held_out := start | series.pop("valid", {}):
         series[f"valid/{run.held_out_metric()}"] = held_out
     # The phases of a step have a section of their own.

@@ -1,0 +1,158 @@
+// The browser of answers: filters by run, step, task and status, the list, and the chosen answer.
+
+const MAX_ROWS = 200; // listed at a time
+const KINDS = { step: "Training", valid: "Validation", test: "Test" };
+
+const currentRun = () => data.runs[byId("run").value];
+const statusOf = (answer) => answer.status ?? "scored";
+const batchName = ({ kind, step }) => (kind === "step" ? `step ${step}` : `${KINDS[kind].toLowerCase()} at ${step}`);
+const batchKey = ({ kind, step }) => `${kind}-${step}`;
+const hasMarks = (answer) => Boolean(answer.marks?.length);
+const isMoved = (answer) => hasMarks(answer) && largest(movesOf(answer)) > 0;
+const rowsOf = (run) => run.batches.flatMap((batch) => batch.answers.map((answer) => ({ batch, answer })));
+
+let chosen = null;
+
+// Keeps the current choice, even where it now matches nothing, so that a filter never changes by itself.
+function offer(select, all, values) {
+  const current = select.value;
+  const choices = [...new Set(current ? [...values, current] : values)];
+  choices.sort(new Intl.Collator("en", { numeric: true }).compare);
+  select.replaceChildren(new Option(all, ""), ...choices.map((value) => new Option(visible(value), value)));
+  select.value = current;
+}
+
+function openRun() {
+  const run = currentRun();
+  const groups = Object.entries(KINDS).map(([kind, label]) => {
+    const batches = run.batches.filter((batch) => batch.kind === kind);
+    const options = batches.map((batch) => new Option(batchName(batch), batchKey(batch)));
+    return options.length ? Object.assign(element("optgroup", "", ...options), { label }) : null;
+  });
+  byId("step").replaceChildren(new Option("all steps", ""), ...groups.filter(Boolean));
+  byId("task").value = byId("status").value = "";
+  byId("kept").textContent = describeThinning(run);
+
+  // Start on the newest answer whose credit a mark moved, or else on the newest step.
+  const rows = rowsOf(run);
+  const trained = rows.filter(({ batch }) => batch.kind === "step");
+  const first = trained.findLast(({ answer }) => isMoved(answer)) ?? trained.at(-1) ?? rows.at(-1);
+  chosen = first?.answer;
+  byId("step").value = first ? batchKey(first.batch) : "";
+  filterAnswers();
+}
+
+function describeThinning(run) {
+  const parts = Object.entries(KINDS).flatMap(([kind, label]) => {
+    const batches = run.batches.filter((batch) => batch.kind === kind);
+    const cut = batches.some((batch) => batch.cut);
+    if (!cut && batches.length === run.steps[kind]) return [];
+    return `${cut ? "the first" : "the"} ${label.toLowerCase()} answers of ${batches.length} of ${run.steps[kind]} steps`;
+  });
+  return parts.length ? `To stay small, this page holds ${parts.join(" and ")}. The run's folder has them all.` : "";
+}
+
+function filterAnswers() {
+  const [step, task, status] = ["step", "task", "status"].map((id) => byId(id).value);
+  const inStep = rowsOf(currentRun()).filter(({ batch }) => !step || batchKey(batch) === step);
+  offer(byId("task"), "all tasks", inStep.map(({ answer }) => String(answer.task_id)));
+  offer(byId("status"), "any", inStep.map(({ answer }) => statusOf(answer)));
+  const rows = inStep.filter(
+    ({ answer }) =>
+      (!task || String(answer.task_id) === task) &&
+      (!status || statusOf(answer) === status) &&
+      (!byId("marked").checked || hasMarks(answer)),
+  );
+
+  byId("list").replaceChildren();
+  if (!rows.length) return byId("answer").replaceChildren(element("p", "muted", "No answer matches these filters."));
+  const index = Math.max(0, rows.findIndex(({ answer }) => answer === chosen));
+  listRows(rows, 0);
+  // With every step listed, the answer that was open may lie beyond the first rows.
+  const button = byId("list").children[index < MAX_ROWS ? index : 0];
+  button.click();
+  byId("list").scrollTop = button.offsetTop - byId("list").clientHeight / 2;
+}
+
+function listRows(rows, from) {
+  byId("list").append(...rows.slice(from, from + MAX_ROWS).map(drawRow));
+  const left = rows.length - from - MAX_ROWS;
+  if (left > 0) {
+    const more = byId("list").appendChild(element("button", "more", `Show more (${left} left)`));
+    more.onclick = () => {
+      more.remove();
+      listRows(rows, from + MAX_ROWS);
+    };
+  }
+}
+
+function statusPill(answer) {
+  const tone = { passed: "good", fault: "warn", scored: "" }[statusOf(answer)] ?? "bad";
+  return element("span", `pill ${tone}`, statusOf(answer).replace("_", " "));
+}
+
+function drawRow({ batch, answer }) {
+  const where = byId("step").value ? `#${answer.sample ?? 0}` : batchName(batch);
+  const button = element(
+    "button",
+    "row",
+    element("span", "name", answer.task_id),
+    element("span", "muted", where),
+    statusPill(answer),
+    element("span", "score", answer.score?.toFixed(2)),
+  );
+  button.onclick = () => {
+    chosen = answer;
+    byId("list").querySelector("[aria-current]")?.removeAttribute("aria-current");
+    button.ariaCurrent = true;
+    showAnswer(batch, answer);
+  };
+  return button;
+}
+
+function drawPrompt(prompt) {
+  if (!Array.isArray(prompt)) return element("div", "prompt", prompt);
+  const turns = prompt.map(({ role, content }) =>
+    element("div", "", element("b", "", `${role}: `), typeof content === "string" ? content : JSON.stringify(content)),
+  );
+  return element("div", "prompt", ...turns);
+}
+
+function showAnswer(batch, answer) {
+  const facts = [
+    `score ${number(answer.score)}`,
+    ...Object.entries(answer.rewards ?? {}).map(([name, score]) => `${name} ${number(score)}`),
+    answer.stop === "length" && "cut off",
+  ];
+  const heading = element(
+    "div",
+    "heading",
+    element("b", "", answer.task_id),
+    statusPill(answer),
+    element("span", "muted", facts.filter(Boolean).join(" · ")),
+  );
+  const group = batch.answers.filter((other) => other.task_id === answer.task_id);
+  const repeated = answer.marks?.some((mark) => mark.message === answer.message);
+  const parts = [
+    heading,
+    drawPrompt(currentRun().prompts[answer.prompt]),
+    answer.message && !repeated ? element("p", "verdict", element("b", "", "Verdict "), answer.message) : null,
+    ...drawCredit(answer, group, byId("colour").value === "moved"),
+  ];
+  byId("answer").replaceChildren(...parts.filter(Boolean));
+}
+
+if (byId("answers")) {
+  data.runs.forEach((run, index) => run.batches.length && byId("run").append(new Option(visible(run.name), index)));
+  byId("run").onchange = openRun;
+  for (const id of ["step", "task", "status", "marked"]) byId(id).onchange = filterAnswers;
+  byId("colour").onchange = () => byId("list").querySelector("[aria-current]")?.click();
+  byId("list").onkeydown = (event) => {
+    const next = { ArrowDown: event.target.nextElementSibling, ArrowUp: event.target.previousElementSibling }[event.key];
+    if (!next) return;
+    event.preventDefault();
+    next.focus();
+    if (next.matches(".row")) next.click();
+  };
+  openRun();
+}
