@@ -1,0 +1,79 @@
+"""The script that a worker's interpreter runs: `python -S boot.py ROLE`, with a socket as its stdin.
+
+Forking costs by the page, so it loads the few modules a worker needs and none of the packages around them.
+"""
+
+import importlib.machinery
+import marshal
+import os
+import site
+import socket
+import sys
+import types
+from typing import Any
+
+
+def _stand_in_for_packages(module: str, file: str) -> None:
+    while "." in module:
+        module, file = module.rpartition(".")[0], os.path.dirname(file)
+        package = types.ModuleType(module)
+        package.__path__ = [file]
+        sys.modules.setdefault(module, package)
+
+
+def _load(name: str, file: str, function: str) -> Any:
+    _stand_in_for_packages(name, file)
+    if name not in sys.modules:
+        sys.modules[name] = module = types.ModuleType(name)
+        importlib.machinery.SourceFileLoader(name, file).exec_module(module)
+    return getattr(sys.modules[name], function)
+
+
+def _take_socket() -> socket.socket:
+    if sys.platform == "win32":
+        link = socket.fromshare(sys.stdin.buffer.read())
+        link.send(b"!")
+    else:
+        link = socket.socket(fileno=os.dup(0))
+    nothing = os.open(os.devnull, os.O_RDONLY)
+    os.dup2(nothing, 0)
+    os.close(nothing)
+    link.setblocking(True)
+    return link
+
+
+def _receive_settings(link: socket.socket) -> Any:
+    """Read no further than this one message: the next is for another reader."""
+    size = int.from_bytes(link.recv(8, socket.MSG_WAITALL))
+    return marshal.loads(link.recv(size, socket.MSG_WAITALL))
+
+
+def main(role: str) -> None:
+    _stand_in_for_packages("redink.sandbox.boot", __file__)
+    from redink.sandbox.settings import Entry, Settings
+
+    link = _take_socket()
+    host, guest, *rest = _receive_settings(link)
+    settings = Settings(Entry(*host), Entry(*guest), *rest)
+    sys.path[:] = settings.libraries
+    sys.argv[:] = [""]
+    site.setquit()  # exit() and quit(), which -S leaves out
+
+    if role == "forkserver":
+        from redink.sandbox.forkserver import ForkServer
+
+        for name in ("LD_LIBRARY_PATH", "PYTHONHOME"):
+            os.environ.pop(name, None)
+        ForkServer(settings, _load(*host), _load(*guest)).run(link)
+    else:
+        from redink.sandbox import unconfined
+
+        if role == "host":
+            unconfined.be_host(link, settings, _load(*host))
+        else:
+            unconfined.be_guest(link, settings, _load(*guest))
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,147 @@
+"""The warm pool, as the trainer's process sees it."""
+
+import os
+import queue
+import site
+import sys
+import sysconfig
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from redink.config import SandboxConfig
+from redink.errors import RedinkError
+from redink.sandbox import host as protocol
+from redink.sandbox.channel import Channel, Closed
+from redink.sandbox.host import Host
+from redink.sandbox.meter import OverLimit, TimedOut
+from redink.sandbox.settings import MB, Entry, Settings
+from redink.sandbox.support import refusal, what_is_missing
+from redink.sandbox.worker import ConfinementFailed, Worker
+
+_HOST_GRACE = 2.0  # seconds beyond `timeout` that a host may spend without waiting on a guest
+_MAX_RESULT = 1024 * MB
+_BROKEN = (Closed, OSError, OverLimit, TimedOut, ConfinementFailed)
+
+
+class HostLost(Exception):
+    """A job gave no result. The worker has been replaced, so the pool can go on."""
+
+    def __init__(self, message: str, *, timed_out: bool = False, note: bytes = b"") -> None:
+        super().__init__(message)
+        self.timed_out = timed_out
+        self.note = note  # the last that the host left with `Host.note`
+
+
+class Pool:
+    """Runs `host(job, Host)` in confined processes, where `Host.start_guest` runs `guest(Channel)`.
+
+    Both must be module-level functions. Workers are new interpreters in sessions of their own, so the caller's
+    threads, memory and Ctrl-C do not reach them. Every method may be called from any thread.
+    """
+
+    def __init__(
+        self, config: SandboxConfig, *, host: Callable[[bytes, Host], bytes], guest: Callable[[Channel], None]
+    ) -> None:
+        if config.confine and (missing := what_is_missing()):
+            raise refusal(missing)
+        settings = Settings(
+            host=_entry(host),
+            guest=_entry(guest),
+            memory_mb=config.memory_mb,
+            libraries=_libraries(),
+            shared_libraries=[str(Path(prefix, "lib")) for prefix in {sys.base_prefix, sys.base_exec_prefix}],
+            scratch="",
+            parent=os.getpid(),
+        )
+        self.size = config.workers or _cores()
+        self._patience = config.timeout + _HOST_GRACE
+        self._workers = [Worker(settings, confine=config.confine) for _ in range(self.size)]
+        self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+        self._closed = False
+        self._closing = threading.Lock()
+        for worker in self._workers:
+            self._idle.put(worker)
+        self._warm_up()
+
+    def _warm_up(self) -> None:
+        try:
+            for worker in self._workers:
+                worker.launch()
+            for worker in self._workers:
+                worker.host()
+        except BaseException as error:
+            self.close()
+            if isinstance(error, ConfinementFailed):
+                raise refusal(f"the system refused {error}") from None
+            if isinstance(error, _BROKEN):
+                raise RedinkError(f"The sandbox did not start: {_describe(error)}.") from error
+            raise
+
+    def run(self, job: bytes) -> bytes:
+        """The host function's result, once a worker is free. Raises HostLost."""
+        worker = self._idle.get()
+        try:
+            if self._closed:
+                raise HostLost("the sandbox is closed")
+            return self._run_on(worker, job)
+        except BaseException:
+            worker.close()
+            raise
+        finally:
+            self._idle.put(worker)
+
+    def _run_on(self, worker: Worker, job: bytes) -> bytes:
+        note = b""
+        try:
+            channel, meter = worker.host()
+            meter.allow(self._patience)
+            channel.send(job)
+            while True:
+                message = channel.receive(_MAX_RESULT)
+                kind, body = message[:1], message[1:]
+                if kind == protocol.NOTE:
+                    note = body
+                elif kind != protocol.ALIVE:
+                    break
+                meter.allow(self._patience)
+        except _BROKEN as error:
+            raise HostLost(_describe(error), timed_out=isinstance(error, TimedOut), note=note) from error
+        if kind == protocol.FAILED:
+            raise HostLost(body.decode(errors="replace"), note=note)
+        if kind == protocol.LAST_RESULT:
+            worker.drop_host()
+        return body
+
+    def close(self) -> None:
+        """End every process and remove every scratch folder. Jobs in progress raise HostLost."""
+        with self._closing:
+            self._closed = True
+            for worker in self._workers:
+                worker.interrupt()
+            for worker in [self._idle.get() for _ in self._workers]:
+                worker.close()
+                self._idle.put(worker)
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, TimedOut):
+        return "a sandbox process stopped responding"
+    return "a sandbox process ended unexpectedly" if isinstance(error, Closed) else str(error)
+
+
+def _entry(function: Callable[..., Any]) -> Entry:
+    return Entry(function.__module__, str(sys.modules[function.__module__].__file__), function.__name__)
+
+
+def _libraries() -> list[str]:
+    """The standard library and installed packages; not the working folder, PYTHONPATH or editable installs."""
+    standard = [Path(sysconfig.get_path("stdlib")), Path(sys.base_exec_prefix, "DLLs")]
+    standard += [Path(folder) for folder in sys.path if Path(folder).name == "lib-dynload"]
+    packages = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
+    return [str(folder) for folder in (*standard, *map(Path, packages)) if folder.is_dir()]
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,55 @@
+"""Measuring and emptying a folder that untrusted code has written to.
+
+Neither recurses or follows links: the folder may be nested thousands deep.
+"""
+
+import contextlib
+import itertools
+import os
+
+from redink.sandbox.settings import DISK_BYTES, MAX_FILES, MB
+
+
+def excess(folder: str) -> str:
+    """What the folder holds too much of, or "". This is the limit where no tmpfs can be mounted."""
+    size = files = 0
+    folders = [folder]
+    while folders:
+        try:
+            with os.scandir(folders.pop()) as entries:
+                for entry in entries:
+                    files += 1
+                    size += entry.stat(follow_symlinks=False).st_size
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.path)
+                    if size > DISK_BYTES or files > MAX_FILES:
+                        return f"wrote more than {DISK_BYTES // MB} MB or {MAX_FILES} files"
+        except FileNotFoundError:
+            continue
+        except OSError:
+            return "made a folder that cannot be measured"
+    return ""
+
+
+def empty(folder: str) -> None:
+    names = itertools.count()
+    while entries := list(os.scandir(folder)):
+        taken = {entry.name for entry in entries}
+        for entry in entries:
+            if not entry.is_dir(follow_symlinks=False):
+                os.unlink(entry.path)
+                continue
+            # Lift its content one level, for the next round.
+            os.chmod(entry.path, 0o700)
+            for inner in list(os.scandir(entry.path)):
+                if inner.is_dir(follow_symlinks=False):
+                    os.chmod(inner.path, 0o700)
+                name = next(name for name in map(str, names) if name not in taken)
+                os.rename(inner.path, os.path.join(folder, name))
+            os.rmdir(entry.path)
+
+
+def remove(folder: str) -> None:
+    with contextlib.suppress(OSError):
+        empty(folder)
+        os.rmdir(folder)

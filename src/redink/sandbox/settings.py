@@ -1,0 +1,32 @@
+"""What a worker is told when it starts, and the limits that no recipe changes."""
+
+from typing import NamedTuple
+
+MB = 1 << 20
+DISK_BYTES = 64 * MB
+MAX_FILES = 4096
+MAX_OPEN_FILES = 64
+MAX_THREADS = 64
+
+
+class Entry(NamedTuple):
+    """A function that a worker can load without having redink on its path."""
+
+    module: str
+    file: str
+    function: str
+
+
+class Settings(NamedTuple):
+    host: Entry
+    guest: Entry
+    memory_mb: int
+    libraries: list[str]  # becomes sys.path
+    shared_libraries: list[str]  # folders of the C libraries that came with the interpreter
+    scratch: str  # the worker's own folder, which it removes when it ends
+    parent: int  # the process that the worker must not outlive
+
+    @property
+    def host_memory_mb(self) -> int:
+        # A host holds a guest's result beside the value it expected.
+        return max(2 * self.memory_mb, 4096)

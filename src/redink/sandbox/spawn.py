@@ -1,0 +1,46 @@
+"""Starting a worker's interpreter, with a socket to it and nothing of the user's environment."""
+
+import marshal
+import os
+import socket
+import subprocess
+import sys
+
+from redink.sandbox.channel import Channel
+from redink.sandbox.settings import Settings
+
+_BOOT = os.path.join(os.path.dirname(__file__), "boot.py")
+# What the interpreter may need in order to start. The fork server drops them once it has.
+_NEEDED_TO_START = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONHOME", "SYSTEMROOT")
+_ENVIRONMENT = {
+    "PYTHONHASHSEED": "0",  # the order of a set, and so a verdict, is the same in every run
+    "PYTHONUTF8": "1",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MALLOC_ARENA_MAX": "1",  # an arena for each thread would use up the address-space limit
+}
+
+
+def spawn(role: str, settings: Settings) -> tuple["subprocess.Popen[bytes]", socket.socket]:
+    environment = {name: os.environ[name] for name in _NEEDED_TO_START if name in os.environ} | _ENVIRONMENT
+    # On Windows a venv's python.exe only launches the real one, which would have another process id.
+    python = getattr(sys, "_base_executable", sys.executable) if os.name == "nt" else sys.executable
+    outside, inside = socket.socketpair()
+    with inside:
+        process = subprocess.Popen(
+            [python, "-S", "-s", "-P", "-B", _BOOT, role],
+            stdin=subprocess.PIPE if os.name == "nt" else inside.fileno(),
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL if role == "guest" else None,
+            cwd=os.path.dirname(settings.scratch),
+            env=environment,
+            # Out of reach of Ctrl-C. A guest stays in its host's group, and ends with it.
+            start_new_session=role != "guest",
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+        if sys.platform == "win32":
+            with process.stdin:
+                process.stdin.write(inside.share(process.pid))
+            outside.recv(1)  # our end must stay open until the child has taken its copy
+    Channel(outside).send(marshal.dumps((tuple(settings.host), tuple(settings.guest), *settings[2:])))
+    return process, outside

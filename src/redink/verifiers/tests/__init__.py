@@ -1,0 +1,13 @@
+"""The `tests` reward: runs a Python answer in the sandbox and judges it from outside.
+
+    trainer's process   verifier, jobs, expected, mbpp_inputs
+    sandbox host        judge, the three styles (asserts, calls, scripts), answer, names, oracles, blame
+    sandbox guest       runner, watch
+    host and guest      wire, peer, handles
+
+Host and guest modules import only each other, `redink.sandbox`'s modules and the standard library.
+"""
+
+from redink.verifiers.tests.verifier import make_tests_verifier
+
+__all__ = ["make_tests_verifier"]

@@ -1,0 +1,168 @@
+"""The sandbox host's function: runs one answer's tests and says how each ended."""
+
+import functools
+import marshal
+import sys
+from typing import Any, NamedTuple, Protocol
+
+from redink.sandbox.host import Host
+from redink.verifiers.tests import suite
+from redink.verifiers.tests.answer import Answer, Launch
+from redink.verifiers.tests.asserts import Asserts
+from redink.verifiers.tests.blame import Source, Span
+from redink.verifiers.tests.calls import Calls, Cases, Expected, run_reference
+from redink.verifiers.tests.outcome import PASSED, NotLoaded, Outcome, Stopped, TaskFault, shortened
+from redink.verifiers.tests.scripts import Scripts
+
+_MAX_STOPS = 4  # time-outs, crashes and the like, after which the remaining tests are not tried
+_AFTER_TIMEOUT = 0.1  # the share of its limit that a test gets once another has timed out
+_WHOLE_ANSWER = 6  # times the limit of one test
+_TRACED_SECONDS = 0.3
+
+
+class Job(NamedTuple):
+    """Marshalled as a tuple. The reply is `(fault, Report or Expected)`."""
+
+    program: str | None  # None asks for the reference's results on the first of `calls`
+    timeout: float
+    sources: tuple[Any, ...]  # Sources
+    with_starter: bool
+    calls: list[tuple[Any, Any]]  # (Cases, Expected)
+    scripts: list[tuple[str, str]]
+    atol: float
+
+
+class Report(NamedTuple):
+    statuses: list[str]
+    message: str  # of the first failure
+    marks: list[tuple[int, int, int, str]]  # start and end in the program, tests failed there, message
+
+
+class Style(Protocol):
+    count: int
+    restarts_for_each_test: bool
+
+    def seconds(self, index: int, timeout: float) -> float: ...
+
+    def start(self, launch: Launch, index: int) -> Answer:
+        """A process that is ready for the test at `index`. Raises NotLoaded or Stopped."""
+
+    def run(self, answer: Answer, index: int) -> Outcome:
+        """Raises Stopped."""
+
+
+_compiled = functools.lru_cache(256)(suite.compile_suite)
+_prelude = functools.lru_cache(256)(suite.prelude)
+# Tests that can change this interpreter for the next task's.
+_MEDDLING = ("sys.", "mock", "setattr", "builtins", "getcontext", "os.", "signal", "thread", "warnings")
+
+
+def judge(message: bytes, host: Host) -> bytes:
+    job = Job(*marshal.loads(message))
+    sources = suite.Sources(*job.sources)
+    if any(word in code for code in (*sources.tests, sources.check, sources.setup) for word in _MEDDLING):
+        host.retire()
+    prelude = _prelude(sources, with_starter=job.with_starter)
+    stdout = sys.stdout
+    try:
+        if job.program is None:
+            launch = Launch(host, Source(sources.solution).text, job.timeout)
+            result: tuple[Any, ...] = run_reference(launch, Cases(*job.calls[0][0]), prelude)
+        else:
+            styles: list[Style] = [Calls(Cases(*c), Expected(*e), prelude) for c, e in job.calls]
+            if sources.tests or sources.check:
+                styles.append(Asserts(_compiled(sources), prelude))
+            if job.scripts:
+                styles.append(Scripts(job.scripts, job.atol, prelude))
+            result = _Trial(host, job.program, job.timeout).report(styles)
+    except TaskFault as fault:
+        return marshal.dumps((shortened(str(fault)), None))
+    finally:
+        sys.stdout = stdout
+    return marshal.dumps(("", tuple(result)))
+
+
+class _Trial:
+    def __init__(self, host: Host, program: str, timeout: float) -> None:
+        self._source = Source(program)
+        self._launch = Launch(host, self._source.text, timeout)
+        self._timeout = timeout
+        self._stops: list[Outcome] = []
+        self._time_left = _WHOLE_ANSWER * timeout
+
+    def report(self, styles: list[Style]) -> Report:
+        outcomes = [outcome for style in styles for outcome in self._run_all(style)]
+        statuses = [outcome.status for outcome in outcomes]
+        failures = [(n, outcome) for n, outcome in enumerate(outcomes, 1) if outcome is not PASSED]
+        if not failures:
+            return Report(statuses, "", [])
+        if (
+            len(failures) == len(outcomes)
+            and not failures[0][1].places
+            and (error := self._source.syntax_error())
+        ):
+            text, where = shortened(error[0]), error[1]
+            return Report(statuses, text, [(*where, len(outcomes), text)] if where else [])
+        spans: dict[Any, Span | None] = {}
+        blamed: dict[Span, list[str]] = {}
+        for _, outcome in failures:
+            key = outcome.status, *map(tuple, outcome.places), tuple(outcome.circling)
+            if key not in spans:
+                spans[key] = self._source.blame(outcome)
+            if span := spans[key]:
+                blamed.setdefault(span, []).append(outcome.message)
+        marks = [(*span, len(messages), messages[0]) for span, messages in sorted(blamed.items())]
+        number, first = failures[0]
+        return Report(statuses, f"test {number} of {len(outcomes)}: {first.message}", marks)
+
+    def _run_all(self, style: Style) -> list[Outcome]:
+        outcomes: list[Outcome] = []
+        answer = None
+        for index in range(style.count):
+            if len(self._stops) >= _MAX_STOPS or self._time_left <= 0:
+                last = self._stops[-1] if self._time_left > 0 else Outcome("timeout", "ran out of time")
+                return outcomes + [last] * (style.count - index)
+            try:
+                if answer is None or style.restarts_for_each_test:
+                    answer = style.start(self._launch, index)
+            except (NotLoaded, Stopped) as failure:
+                return outcomes + [self._explained(failure.outcome, style, index)] * (style.count - index)
+            outcome = self._run_one(style, answer, index)
+            if answer.stopped or outcome.status == "memory":
+                outcome, answer = self._explained(outcome, style, index), None
+                self._stops.append(outcome)
+            outcomes.append(outcome)
+        return outcomes
+
+    def _run_one(self, style: Style, answer: Answer, index: int) -> Outcome:
+        seconds = style.seconds(index, self._timeout)
+        # A call on which the reference is slow too has more time, and that is no part of the answer's total.
+        extra = max(seconds - style.seconds(index, 0.0), 0.0)
+        if self._stops and any(stop.status == "timeout" for stop in self._stops):
+            seconds -= (1 - _AFTER_TIMEOUT) * extra
+        answer.meter.allow(seconds)
+        try:
+            outcome = style.run(answer, index)
+        except Stopped as stop:
+            return stop.outcome
+        if answer.meter.spent:
+            self._time_left -= max(answer.meter.spent - style.seconds(index, 0.0), 0.0)
+        return outcome
+
+    def _explained(self, outcome: Outcome, style: Style, index: int) -> Outcome:
+        """A time-out, with the loop that does not end: the test is run again for a fixed number of lines."""
+        loop = self._source.outermost_loop(outcome.places) if outcome.status == "timeout" else None
+        if outcome.status != "timeout" or (outcome.places and not loop):
+            return outcome
+        traced = outcome
+        try:
+            answer = style.start(self._launch._replace(traced=True, seconds=_TRACED_SECONDS), index)
+            answer.meter.allow(_TRACED_SECONDS)
+            style.run(answer, index)
+        except Stopped as stop:
+            traced = stop.outcome
+        except NotLoaded:
+            pass
+        # The traced run may have been cut short in an earlier loop, which does end.
+        agrees = loop is None or loop is self._source.outermost_loop(traced.places)
+        return traced if traced.circling and agrees else outcome

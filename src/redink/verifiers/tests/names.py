@@ -1,0 +1,97 @@
+"""Which of the names in a task's tests are the answer's to define. As few as possible are.
+
+An answer that could supply `abs`, `set` or `math` could supply the verdict.
+"""
+
+import ast
+import builtins
+import re
+import sys
+from collections.abc import Iterable
+from typing import NamedTuple
+
+# Names that tests use without importing them, as the solution they were written for did.
+_USUAL_IMPORTS = {
+    name: f"from {module} import {name}"
+    for module, names in {
+        "collections": "Counter OrderedDict defaultdict deque namedtuple",
+        "copy": "deepcopy",
+        "datetime": "date timedelta",
+        "decimal": "Decimal",
+        "fractions": "Fraction",
+        "math": "inf isclose isnan pi sqrt",
+        "typing": "Any Dict List Optional Set Tuple",
+    }.items()
+    for name in names.split()
+} | {"np": "import numpy as np", "numpy": "import numpy", "pytest": "import pytest"}
+_IMPORT = re.compile(r"^(?:import|from) [\w., ]+", re.MULTILINE)
+_DEFINED = re.compile(r"^(?:async )?(def|class) +(\w+)", re.MULTILINE)
+
+
+class Uses(NamedTuple):
+    read: set[str]
+    bound: set[str]
+    called: list[str]  # outermost call first
+
+
+class Names(NamedTuple):
+    from_answer: list[str]
+    classes: set[str]  # those of them that are meant to be classes
+    imports: list[str]  # statements that define the others
+
+
+def uses(tree: ast.AST) -> Uses:
+    found = Uses(set(), set(), [])
+    for node in ast.walk(tree):
+        if type(node) is ast.Constant:
+            continue
+        if isinstance(node, ast.Name):
+            (found.read if isinstance(node.ctx, ast.Load) else found.bound).add(node.id)
+        elif isinstance(node, ast.Call):
+            if isinstance(node.func, ast.Name):
+                found.called.append(node.func.id)
+        elif isinstance(node, ast.arg):
+            found.bound.add(node.arg)
+        elif isinstance(node, ast.alias):
+            found.bound.add((node.asname or node.name).partition(".")[0])
+        elif name := getattr(node, "name", None):  # a def, a class, or `except ... as name`
+            found.bound.add(name)
+    return found
+
+
+def resolve(parts: list[Uses], entry_point: str | None, solution: str, prompt: str) -> Names:
+    """`parts` are the task's trusted code and each of its tests."""
+    bound = set().union(*(part.bound for part in parts))
+    free = set().union(*(part.read for part in parts)) - bound
+    called = {name for part in parts for name in part.called}
+    defined = {name: keyword for keyword, name in _DEFINED.findall(solution)}
+    wanted = {entry_point} if entry_point else set()
+    imports = {}
+    for name in sorted(free - wanted):
+        if name in vars(builtins):
+            continue
+        if name not in defined and (statement := _import_of(name, solution, is_called=name in called)):
+            imports[name] = statement
+        else:
+            wanted.add(name)
+    if not wanted:  # the function to write is named like one that Python has
+        wanted = _shadowing(parts, free, defined, prompt)
+    classes = {name for name in wanted if defined.get(name, name[0].isupper() and "class") == "class"}
+    return Names(sorted(wanted), classes, [line for name, line in imports.items() if name not in wanted])
+
+
+def _import_of(name: str, solution: str, *, is_called: bool) -> str | None:
+    for statement in _IMPORT.findall(solution):
+        if re.search(rf"(?:import|as|,) +{name} *(?:,|$)", statement):
+            return statement
+    if name in sys.stdlib_module_names and not is_called:
+        return f"import {name}"
+    return _USUAL_IMPORTS.get(name)
+
+
+def _shadowing(parts: Iterable[Uses], free: set[str], defined: dict[str, str], prompt: str) -> set[str]:
+    calls = [[name for name in part.called if name in free] for part in parts]
+    called = {name for names in calls for name in names}
+    written = {name for name in called if re.search(rf"\b(?:def|class) {name}\b|`{name}\b", prompt)}
+    innermost = [names[-1] for names in calls if names]
+    return (called & defined.keys()) or written or set(innermost[:1])

@@ -1,0 +1,205 @@
+"""The answer's process. It is given the program and the arguments of each call, and never a test or a result.
+
+The answer can rewrite everything here, and gains nothing that returning a value would not give it.
+"""
+
+import atexit
+import builtins
+import contextlib
+import importlib
+import io
+import marshal
+import os
+import random
+import signal
+import sys
+import threading
+import types
+from collections.abc import Callable
+from typing import Any
+
+from redink.sandbox.channel import Channel
+from redink.verifiers.tests import wire
+from redink.verifiers.tests.peer import RAISED, RESULT, Peer
+from redink.verifiers.tests.watch import FILE, Place, Watch
+
+STOPPED = b"!"  # starts the last message of a process that ran out of time
+MAX_OUTPUT = 16 << 20
+_RECORDED_WRITES = 1000
+
+# Loaded before the fork, so that no answer pays for them.
+for _module in ("bisect", "cmath", "heapq", "math", "string"):
+    importlib.import_module(_module)
+
+
+def run_answer(channel: Channel) -> None:
+    style, program, prelude, traced, details = marshal.loads(channel.receive())
+    runner = _Runner(channel, program, prelude, is_script=style == "script")
+    if hasattr(signal, "SIGUSR1"):
+        signal.signal(signal.SIGUSR1, lambda _, frame: runner.stop(runner.watch.stack(frame), []))
+    random.seed(0)
+    if traced:
+        runner.watch.count_steps(runner.stop)
+    {"asserts": runner.serve_tests, "calls": runner.make_calls, "script": runner.run_script}[style](*details)
+
+
+class _Runner(Peer):
+    """Its remarks are `[places, what it printed]`."""
+
+    def __init__(self, channel: Channel, program: str, prelude: list[str], *, is_script: bool) -> None:
+        module = types.ModuleType("__main__" if is_script else "solution")
+        self._main = sys.modules["__main__"]  # it is still running, and must not be collected
+        sys.modules[module.__name__] = module
+        super().__init__(vars(module), sign=-1)
+        self.watch = Watch()
+        self._channel = channel
+        self._program = program
+        self._prelude = prelude
+        self._places: list[Place] = []
+        self._capturing = False
+        self._printed = ""
+
+    def transmit(self, message: bytes) -> None:
+        self._channel.send(message)
+
+    def receive(self) -> list[Any]:
+        message = self.parse(self._channel.receive())
+        self._capturing = message[3]
+        return message
+
+    def remarks(self) -> Any:
+        remarks = [self._places, self._printed]
+        self._places, self._printed = [], ""
+        return remarks
+
+    def readers(self) -> dict[str, Callable[[Any], Any]]:
+        return super().readers() | {"builtin": vars(builtins).__getitem__}
+
+    def stop(self, stack: list[Place], circling: list[int]) -> None:
+        self._channel.send(STOPPED + wire.dumps([stack, circling]))
+        os._exit(0)
+
+    def reply(self, work: Callable[[], Any]) -> None:
+        try:
+            self.send(RESULT, [work()])
+        except BaseException as error:
+            self._places = self.watch.traceback(error) or self._places
+            if isinstance(error, MemoryError):
+                error.__traceback__ = None  # its frames hold the memory
+            self.send(RAISED, [error])
+
+    def perform(self, operation: str, arguments: list[Any]) -> Any:
+        output = io.StringIO() if self._capturing else None
+        self.watch.before_call()
+        try:
+            with contextlib.redirect_stdout(output) if output else contextlib.nullcontext():
+                return super().perform(operation, arguments)
+        except TypeError:
+            self._places = _definition(arguments[0])  # for a call that does not fit the signature
+            raise
+        finally:
+            if place := self.watch.after_call():
+                self._places = [place]
+            self._printed = output.getvalue()[:MAX_OUTPUT] if output else ""
+
+    def _load(self) -> None:
+        for statement in self._prelude:
+            with contextlib.suppress(Exception):  # it may need something that only the tests have
+                exec(statement, self.namespace)
+        exec(compile(self._program, FILE, "exec", dont_inherit=True), self.namespace)
+
+    def _find(self, name: str) -> Any:
+        if name in self.namespace:
+            return self.namespace[name]
+        if hasattr(self.namespace.get("Solution"), name):  # the layout of LeetCode's tasks
+            return getattr(self.namespace["Solution"](), name)
+        return None
+
+    def serve_tests(self, names: list[str]) -> None:
+        def load() -> tuple[Any, ...]:
+            self._load()
+            return tuple((name, found) for name in names if (found := self._find(name)) is not None)
+
+        self.reply(load)
+        while True:
+            self.forget_containers()
+            operation, arguments, _, _ = self.receive()
+            self.serve(operation, arguments)
+
+    def make_calls(self, name: str, calls: list[bytes], in_place: bool) -> None:
+        """Reply to each call with `[places, error or None]`, a line break and the result."""
+        function: Any = None
+
+        def load() -> bool:
+            nonlocal function
+            self._load()
+            function = self._find(name)
+            return function is not None
+
+        self.reply(load)
+        for call in calls if function is not None else ():
+            arguments = marshal.loads(call)
+            self.watch.before_call()
+            try:
+                try:
+                    result = function(*arguments)
+                finally:
+                    place = self.watch.after_call()
+                body = wire.dumps(wire.to_tree(arguments if in_place else result, wire.opaque))
+                head = b"[[%a],null]" % place if place else b"[[],null]"
+            except BaseException as error:
+                places = self.watch.traceback(error) or ([place] if place else _definition(function))
+                error.__traceback__ = None
+                head, body = wire.dumps([places, [type(error).__name__, str(error)]]), b""
+            self._channel.send(b"%b\n%b" % (head, body))
+
+    def run_script(self, given: bytes) -> None:
+        """Reply with the output, and the place of each early write beside the lines finished by then."""
+        writes: list[tuple[int, Place]] = []
+        watch = self.watch
+
+        class Output(io.TextIOWrapper):
+            def write(self, text: str) -> int:
+                caller = sys._getframe(1)
+                if len(writes) < _RECORDED_WRITES and caller.f_code.co_filename == FILE:
+                    writes.append((text.count("\n"), watch.place(caller.f_code, caller.f_lasti)))
+                return super().write(text)
+
+        def run() -> tuple[bytes, Any]:
+            # Real files, since programs also use open(0) and os.write(1, ...).
+            with _file_on(0, ".stdin", given), _file_on(1, ".stdout", b"") as output:
+                sys.stdin = open(0, encoding="utf-8", closefd=False)  # noqa: SIM115
+                sys.stdout = ours = Output(open(1, "wb", closefd=False), encoding="utf-8")  # noqa: SIM115
+                self._run_to_the_end()
+                for stream in (sys.stdout, ours):
+                    with contextlib.suppress(ValueError):  # the program has closed it
+                        stream.flush()
+                output.seek(0)
+                return output.read(MAX_OUTPUT), writes
+
+        self.reply(run)
+
+    def _run_to_the_end(self) -> None:
+        try:
+            self._load()
+        except SystemExit as exit:
+            if exit.code:
+                raise
+        for thread in threading.enumerate():
+            if not thread.daemon and thread is not threading.current_thread():
+                thread.join()
+        atexit._run_exitfuncs()  # some programs write all their output from such a hook
+
+
+def _file_on(descriptor: int, name: str, content: bytes) -> io.FileIO:
+    file = io.FileIO(name, "w+")
+    file.write(content)
+    file.seek(0)
+    os.dup2(file.fileno(), descriptor)
+    return file
+
+
+def _definition(function: Any) -> list[Place]:
+    code = getattr(function, "__code__", None) if type(function) is types.FunctionType else None
+    line = code.co_firstlineno if code and code.co_filename == FILE else 0
+    return [[line, line, 0, 0, line]] if line else []

@@ -1,0 +1,171 @@
+"""A task's asserts and `check` function, compiled into separate tests, and the code around them."""
+
+import ast
+import re
+from types import CodeType
+from typing import NamedTuple
+
+from redink.verifiers.tests.names import Names, resolve, uses
+
+FILE = "<test>"
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+class Sources(NamedTuple):
+    """What a task says about its code. Absent fields are empty."""
+
+    tests: tuple[str, ...]
+    check: str
+    setup: str
+    starter: str
+    solution: str
+    prompt: str
+    entry_point: str
+
+
+class Test(NamedTuple):
+    code: CodeType
+    text: str  # the source that its line numbers refer to
+    calls: list[str]  # the answer's names that it cannot do without
+
+
+class Suite(NamedTuple):
+    helpers: CodeType  # imports, and the starter's own functions
+    setup: CodeType
+    setup_needs_answer: bool
+    tests: list[Test]
+    names: Names
+
+
+def compile_suite(sources: Sources) -> Suite:
+    helpers, setup = starter_helpers(sources), parse(sources.setup)
+    blocks = [(_with_its_tests_called(parse(text)), text) for text in sources.tests]
+    if sources.check:
+        outside, groups = _split_check(sources.check, sources.entry_point)
+        setup += outside
+        blocks += [(group, sources.check) for group in groups]
+    parts = [uses(_module(body)) for body in (helpers, setup, *(body for body, _ in blocks))]
+    entry_point = sources.entry_point if any(sources.entry_point in part.read for part in parts) else None
+    names = resolve(parts, entry_point, sources.solution, sources.prompt)
+    tests = [
+        Test(_compile(body), text, [name for name in part.called if name in names.from_answer])
+        for (body, text), part in zip(blocks, parts[2:], strict=True)
+    ]
+    needs_answer = not parts[1].read.isdisjoint(names.from_answer)
+    imports = parse("\n".join(names.imports))
+    return Suite(_compile(imports + helpers), _compile(setup), needs_answer, tests, names)
+
+
+def prelude(sources: Sources, *, with_starter: bool) -> list[str]:
+    """What runs before the answer in its own process: imports, and whatever the task has shown the model.
+
+    The rest of the setup may hold expected values, and stays with the tests.
+    """
+    statements = starter_helpers(sources) if with_starter else []
+    shown = set(re.findall(r"\w+", sources.prompt)) if sources.setup else set()
+    for node in parse(sources.setup):
+        defines = {node.name} if isinstance(node, _DEFINITIONS) else uses(node).bound
+        if isinstance(node, ast.Import | ast.ImportFrom) or defines & (shown | _needs(sources.solution)):
+            statements.append(node)
+    return list(map(ast.unparse, statements))
+
+
+def _needs(solution: str) -> set[str]:
+    try:
+        found = uses(ast.parse(solution))
+    except (SyntaxError, ValueError):
+        return set()
+    return found.read - found.bound
+
+
+def starter_helpers(sources: Sources) -> list[ast.stmt]:
+    """The finished part of the code that the answer continues."""
+    for ending in ("", "\n    pass", "\n        pass"):
+        try:
+            body = parse(sources.starter + ending)
+        except SyntaxError:
+            continue
+        return [node for node in body if not _is_unfinished(node, sources.entry_point, node is body[-1])]
+    return []
+
+
+def _is_unfinished(node: ast.stmt, entry_point: str, is_last: bool) -> bool:
+    if isinstance(node, _DEFINITIONS):
+        is_stub = all(isinstance(inner, ast.Pass) or _is_text(inner) for inner in node.body)
+        return is_last or node.name == entry_point or (is_stub and not isinstance(node, ast.ClassDef))
+    return _is_text(node)
+
+
+def _is_text(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
+def parse(source: str) -> list[ast.stmt]:
+    if not source:
+        return []
+    if not source.lstrip("\r\n").startswith((" ", "\t")):
+        return ast.parse(source, FILE).body
+    block, *rest = ast.parse(f"if 1:\n{source}", FILE).body  # indented as a whole
+    return [ast.increment_lineno(node, -1) for node in (*block.body, *rest)]  # type: ignore[attr-defined]
+
+
+def _with_its_tests_called(body: list[ast.stmt]) -> list[ast.stmt]:
+    """Tests written for pytest or unittest only define things, which every answer would pass."""
+    body = [node for node in body if not _starts_a_runner(node)]
+    for node in [node for node in body if isinstance(node, _DEFINITIONS)]:
+        if isinstance(node, ast.ClassDef) and any("TestCase" in ast.unparse(base) for base in node.bases):
+            body += parse(
+                f"__import__('unittest').defaultTestLoader.loadTestsFromTestCase({node.name}).debug()"
+            )
+        elif isinstance(node, ast.ClassDef) and node.name.startswith("Test"):
+            methods = [inner.name for inner in node.body if isinstance(inner, ast.FunctionDef)]
+            body += parse("\n".join(f"{node.name}().{name}()" for name in methods if name.startswith("test")))
+        elif node.name.startswith("test") and node.name not in uses(_module(body)).read:
+            is_async = isinstance(node, ast.AsyncFunctionDef)
+            body += parse(f"__import__('asyncio').run({node.name}())" if is_async else f"{node.name}()")
+    return body
+
+
+def _starts_a_runner(node: ast.stmt) -> bool:
+    return isinstance(node, ast.If | ast.Expr) and bool(
+        re.search(r"(unit|py)test\.main\(", ast.unparse(node))
+    )
+
+
+def _split_check(source: str, entry_point: str) -> tuple[list[ast.stmt], list[list[ast.stmt]]]:
+    """The code around `check`, and its body cut after each statement that asserts something."""
+    outside = [
+        node for node in parse(source) if not (isinstance(node, ast.Expr) and "check" in uses(node).called)
+    ]
+    check = next(
+        (node for node in outside if isinstance(node, ast.FunctionDef) and node.name == "check"), None
+    )
+    if check is None:
+        return [], [outside]
+    whole = outside, [parse(f"check({entry_point})")]
+    if len(check.args.args) != 1 or any(isinstance(node, ast.Nonlocal) for node in ast.walk(check)):
+        return whole
+    groups: list[list[ast.stmt]] = [[]]
+    for node in check.body:
+        if isinstance(node, ast.Assert) and isinstance(node.test, ast.Constant) and node.test.value:
+            continue  # it would be a free point
+        groups[-1].append(node)
+        if not isinstance(node, _DEFINITIONS) and any(isinstance(n, ast.Assert) for n in ast.walk(node)):
+            groups.append([])
+    if len(groups) > 1:
+        rest = groups.pop()
+        groups[-1] += rest
+    try:
+        _compile(check.body)
+    except SyntaxError:  # it returns
+        return whole
+    outside.remove(check)
+    return outside + parse(f"{check.args.args[0].arg} = {entry_point}"), groups
+
+
+def _module(body: list[ast.stmt]) -> ast.Module:
+    return ast.Module(body, [])
+
+
+def _compile(body: list[ast.stmt]) -> CodeType:
+    return compile(_module(body), FILE, "exec", dont_inherit=True, optimize=0)

@@ -1,0 +1,136 @@
+"""The `tests` reward as the trainer's process sees it."""
+
+import marshal
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, cast
+
+from redink.config import SandboxConfig
+from redink.errors import InputError, suggest
+from redink.records import Attempt, Mark, Status, Task, Verdict, fault
+from redink.sandbox import HostLost, Pool
+from redink.verifiers.code import Program, find_program
+from redink.verifiers.protocol import Verifier
+from redink.verifiers.tests.asserts import IN_SETUP
+from redink.verifiers.tests.calls import Cases, Expected
+from redink.verifiers.tests.expected import ExpectedResults
+from redink.verifiers.tests.jobs import Plan, check_task, plan
+from redink.verifiers.tests.judge import Job, Report, judge
+from redink.verifiers.tests.outcome import TaskFault
+from redink.verifiers.tests.runner import run_answer
+
+MAX_ANSWER = 1_000_000  # characters
+
+
+def make_tests_verifier(options: Mapping[str, Any], sandbox: SandboxConfig) -> Verifier:
+    for name in options.keys() - {"partial"}:
+        raise InputError(f"The 'tests' reward has no option '{name}'. {suggest(name, ['partial', 'weight'])}")
+    share = options.get("partial", True)
+    if not isinstance(share, bool):
+        raise InputError(f"The 'tests' reward's option 'partial' must be true or false, not {share!r}.")
+    return _TestsVerifier(sandbox, partial=share)
+
+
+class _TestsVerifier(Verifier):
+    def __init__(self, sandbox: SandboxConfig, *, partial: bool) -> None:
+        self._partial = partial
+        self._timeout = sandbox.timeout
+        self._expected = ExpectedResults()
+        self._pool = Pool(sandbox, host=judge, guest=run_answer)
+        # Twice the workers, so that the next job is ready when one comes free.
+        self._threads = ThreadPoolExecutor(2 * self._pool.size, thread_name_prefix="redink-tests")
+
+    def validate(self, task: Task) -> None:
+        check_task(task)
+
+    def grade(self, attempts: Sequence[Attempt]) -> Sequence[Verdict]:
+        # A group often holds one answer several times.
+        keys = [(id(a.task), a.answer, a.truncated, a.is_program) for a in attempts]
+        distinct = dict(zip(keys, attempts, strict=True))
+        verdicts = dict(zip(distinct, self._threads.map(self._grade_one, distinct.values()), strict=True))
+        return [verdicts[key] for key in keys]
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._pool.close()
+        self._threads.shutdown()
+
+    def _grade_one(self, attempt: Attempt) -> Verdict:
+        if len(attempt.answer) > MAX_ANSWER:
+            return _failed(attempt, "error", f"the answer is longer than {MAX_ANSWER:,} characters")
+        program = _program(attempt)
+        if program is None:
+            return _failed(attempt, "no_answer", "the answer holds no program")
+        try:
+            report = self._judge(attempt, program.text)
+        except TaskFault as error:
+            return fault(f"task {attempt.task.id}: {error}")
+        except HostLost as error:
+            if error.timed_out and error.note != IN_SETUP:  # as `sum(result)` does on range(10**18)
+                return _failed(attempt, "timeout", "a test ran out of time on the answer's result")
+            return fault(f"task {attempt.task.id}: {'its setup did not finish' if error.note else error}")
+        return self._verdict(attempt, program, report) if report.statuses else fault("the task has no tests")
+
+    def _judge(self, attempt: Attempt, program: str) -> Report:
+        tests = plan(attempt.task)
+        calls = [(tuple(c), tuple(known or self._reference(tests, c))) for c, known in tests.calls]
+        # EvalPlus runs a solution with nothing around it, and so must we to agree with it.
+        with_starter = not (attempt.is_program or tests.is_evalplus)
+        job = Job(
+            program, self._timeout, tuple(tests.sources), with_starter, calls, tests.scripts, tests.atol
+        )
+        return Report(*self._run(job))
+
+    def _reference(self, tests: Plan, cases: Cases) -> Expected:
+        job = Job(None, self._timeout, tuple(tests.sources), False, [(tuple(cases), None)], [], 0.0)
+        identity = tests.sources.solution, tests.sources.setup, tuple(cases)
+        return self._expected.get(identity, partial(self._compute, job), on_disk=cases.is_evalplus)
+
+    def _compute(self, job: Job) -> Expected:
+        try:
+            return Expected(*self._run(job))
+        except HostLost as error:
+            raise TaskFault(f"the reference solution gave no results: {error}") from error
+
+    def _run(self, job: Job) -> Any:
+        problem, result = marshal.loads(self._pool.run(marshal.dumps(tuple(job))))
+        if problem:
+            raise TaskFault(problem)
+        return result
+
+    def _verdict(self, attempt: Attempt, program: Program, report: Report) -> Verdict:
+        tests = cast(list[Status], report.statuses)
+        status = next((status for status in tests if status != "passed"), None)
+        if status is None:
+            return Verdict(score=1.0, passed=True, tests=tests)
+        marks = [
+            Mark(
+                start=program.start + start,
+                end=program.start + end,
+                value=-failed / len(tests),
+                message=message,
+                source="tests",
+            )
+            for start, end, failed, message in report.marks
+        ]
+        return Verdict(
+            score=tests.count("passed") / len(tests) if self._partial else 0.0,
+            passed=False,
+            status="truncated" if attempt.truncated else status,
+            marks=marks,
+            message=report.message,
+            tests=tests,
+        )
+
+
+def _program(attempt: Attempt) -> Program | None:
+    if attempt.is_program:
+        return Program(attempt.answer, 0, len(attempt.answer)) if attempt.answer.strip() else None
+    return find_program(attempt.answer, entry_point=attempt.task.data.get("entry_point"))
+
+
+def _failed(attempt: Attempt, status: Status, message: str) -> Verdict:
+    return Verdict(
+        score=0.0, passed=False, status="truncated" if attempt.truncated else status, message=message
+    )

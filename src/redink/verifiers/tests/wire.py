@@ -1,0 +1,169 @@
+"""Python values as tagged JSON, the only form in which the judge takes anything from an answer.
+
+JSON is a tree, so reading it runs no code and builds nothing larger than the text. Pickle and marshal do both.
+"""
+
+import enum
+import importlib
+import json
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+Other = Callable[[Any], Any]  # makes the tree of a value that is not plain data
+Readers = Mapping[str, Callable[[Any], Any]]
+
+_AS_THEY_ARE = frozenset({type(None), bool, float, str})
+_LARGE = 1 << 256  # beyond this an integer goes as hex, since decimal takes quadratic time
+_CONTAINERS = (OrderedDict, Counter, dict, list, tuple, set, frozenset, deque, bytearray)
+_SCALARS: dict[type, Other] = {
+    int: int.__int__,
+    float: float.__float__,
+    str: str.__str__,
+    bytes: bytes,
+    complex: complex,
+}
+_FACTORIES = {kind.__name__: kind for kind in (int, float, str, list, set, dict)}
+_write_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+
+
+class Opaque:
+    """Stands for a result that is not plain data. It equals nothing."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"<{self.name} object>"
+
+
+def to_tree(value: Any, other: Other) -> Any:
+    kind = type(value)
+    if kind in _AS_THEY_ARE:
+        return value
+    if kind is int:
+        return value if -_LARGE < value < _LARGE else {"int": hex(value)}
+    if kind is list:
+        return _items(value, other)
+    if write := _WRITERS.get(kind):
+        return {kind.__name__: write(value, other)}
+    # By name, so that no worker has to import these libraries before an answer does.
+    if write := _LIBRARY_WRITERS.get((kind.__module__, kind.__name__)):
+        return {kind.__name__: write(value, other)}
+    if kind.__module__ == "numpy" and getattr(value, "shape", None) == ():
+        return to_tree(value.item(), other)
+    if issubclass(kind, tuple(_SCALARS)) and not issubclass(kind, enum.Enum):
+        return to_tree(as_plain(value), other)
+    return other(value)
+
+
+def plain_type(kind: type) -> type | None:
+    """The type of plain data that `kind` extends, if any."""
+    return next((base for base in (*_CONTAINERS, *_SCALARS) if issubclass(kind, base)), None)
+
+
+def as_plain(value: Any) -> Any:
+    """A copy without whatever its class has added, such as its own idea of equality."""
+    base = plain_type(type(value))
+    if base is None:
+        raise TypeError(f"a {type(value).__name__} is not plain data")
+    return _SCALARS.get(base, base)(value)
+
+
+def opaque(value: Any) -> Any:
+    """An `Other` for results that are compared whole."""
+    return to_tree(as_plain(value), opaque) if plain_type(type(value)) else {"opaque": type(value).__name__}
+
+
+def dumps(tree: Any) -> bytes:
+    return _write_json(tree).encode(errors="surrogatepass")
+
+
+def reader(extra: Readers | None = None) -> Callable[[bytes], Any]:
+    """A function from `dumps`'s output to values. It may raise any Exception on other input."""
+    readers = {**_READERS, **(extra or {})}
+
+    def untag(tagged: dict[str, Any]) -> Any:
+        [(tag, body)] = tagged.items()
+        return readers[tag](body)
+
+    decode = json.JSONDecoder(object_hook=untag).decode
+    return lambda message: decode(message.decode(errors="surrogatepass"))
+
+
+def _items(values: Iterable[Any], other: Other) -> list[Any]:
+    items = list(values)
+    kinds = set(map(type, items))
+    if kinds <= _AS_THEY_ARE or (kinds == {int} and min(items) > -_LARGE and max(items) < _LARGE):
+        return items
+    return [to_tree(item, other) for item in items]
+
+
+def _pairs(mapping: Mapping[Any, Any], other: Other) -> list[Any]:
+    return [_items(mapping.keys(), other), _items(mapping.values(), other)]
+
+
+def _dict(body: Any) -> dict[Any, Any]:
+    return dict(zip(*body, strict=True))
+
+
+def _fields(*names: str) -> Callable[[Any, Other], Any]:
+    return lambda value, other: [to_tree(getattr(value, name), other) for name in names]
+
+
+def _library(module: str, name: str) -> Callable[[Any], Any]:
+    return lambda body: getattr(importlib.import_module(module), name)(*body)
+
+
+def _array(body: Any) -> Any:
+    numpy = importlib.import_module("numpy")
+    kind, shape, items = body
+    return numpy.array(items, dtype=str(kind)).reshape(shape)
+
+
+_DAY, _TIME = ("year", "month", "day"), ("hour", "minute", "second", "microsecond", "tzinfo")
+_WRITERS: dict[type, Callable[[Any, Other], Any]] = {
+    **dict.fromkeys((tuple, set, frozenset, type({}.keys()), type({}.values()), type({}.items())), _items),
+    **dict.fromkeys((dict, Counter, OrderedDict), _pairs),
+    **dict.fromkeys((bytes, bytearray), lambda value, _: value.hex()),
+    **dict.fromkeys((range, slice), _fields("start", "stop", "step")),
+    complex: _fields("real", "imag"),
+    deque: lambda value, other: [_items(value, other), value.maxlen],
+    defaultdict: lambda value, other: [getattr(value.default_factory, "__name__", ""), _pairs(value, other)],
+}
+_LIBRARY_WRITERS: dict[tuple[str, str], Callable[[Any, Other], Any]] = {
+    ("decimal", "Decimal"): lambda value, _: [str(value)],
+    ("fractions", "Fraction"): _fields("numerator", "denominator"),
+    ("datetime", "date"): _fields(*_DAY),
+    ("datetime", "time"): _fields(*_TIME),
+    ("datetime", "datetime"): _fields(*_DAY, *_TIME),
+    ("datetime", "timedelta"): _fields("days", "seconds", "microseconds"),
+    ("datetime", "timezone"): lambda value, other: [to_tree(value.utcoffset(None), other)],
+    ("zoneinfo", "ZoneInfo"): _fields("key"),
+    ("pathlib", "PosixPath"): lambda value, _: [str(value)],
+    ("array", "array"): lambda value, other: [value.typecode, _items(value, other)],
+    ("numpy", "ndarray"): lambda value, other: [value.dtype.str, value.shape, to_tree(value.tolist(), other)],
+}
+_READERS: Readers = {
+    **{name: _library(module, name) for module, name in _LIBRARY_WRITERS},
+    "ndarray": _array,
+    "int": lambda body: int(body, 16),
+    "tuple": tuple,
+    "set": set,
+    "frozenset": frozenset,
+    "dict_keys": lambda body: dict.fromkeys(body).keys(),
+    "dict_values": lambda body: dict(enumerate(body)).values(),
+    "dict_items": lambda body: dict(body).items(),
+    "dict": _dict,
+    "Counter": lambda body: Counter(_dict(body)),
+    "OrderedDict": lambda body: OrderedDict(_dict(body)),
+    "defaultdict": lambda body: defaultdict(_FACTORIES.get(body[0]), _dict(body[1])),
+    "bytes": bytes.fromhex,
+    "bytearray": bytearray.fromhex,
+    "range": lambda body: range(*body),
+    "slice": lambda body: slice(*body),
+    "complex": lambda body: complex(*body),
+    "deque": lambda body: deque(*body),
+    "opaque": lambda body: Opaque(str(body)),
+}
+loads = reader()
