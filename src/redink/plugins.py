@@ -19,6 +19,11 @@ def load_function(use: Any) -> Callable[..., Any]:
     place, _, name = str(use).rpartition(":")
     if not place or not name:
         raise InputError(f"`use: {use}` must name a file and a function, such as my_rewards.py:brevity.")
+    if "<" in name:
+        raise InputError(
+            f"`use: {use}` was a lambda, an inner function or an object, which cannot be loaded by name. "
+            "Define it at the top of a file, and set `use` to FILE.py:FUNCTION."
+        )
     if place.endswith(".py") and not Path(place).expanduser().is_file():
         raise InputError(f"`use: {use}`: there is no file {place}. Check the path.")
     try:
@@ -28,11 +33,19 @@ def load_function(use: Any) -> Callable[..., Any]:
             else importlib.import_module(place)
         )
     except (Exception, SystemExit) as error:
-        raise InputError(f"`use: {use}`: importing {place} raised {type(error).__name__}: {error}") from error
-    function = getattr(module, name, None)
+        hint = f". For the file here, write {place}.py:{name}" if Path(f"{place}.py").is_file() else ""
+        raise InputError(
+            f"`use: {use}`: importing {place} raised {type(error).__name__}: {error}{hint}"
+        ) from error
+    function: Any = module
+    for part in name.split("."):
+        function = getattr(function, part, None)
     if not callable(function):
         names = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
-        raise InputError(f"`use: {use}`: {place} has no function '{name}'. {suggest(name, names)}")
+        hint = suggest(name, names) if names else "It defines none."
+        if place == "__main__":
+            hint = "It was part of the script that started the run. Set `use` to FILE.py:FUNCTION."
+        raise InputError(f"`use: {use}`: {place} has no function '{name}'. {hint}")
     return function
 
 
@@ -41,11 +54,15 @@ def describe_function(use: Any) -> str:
     if not callable(use):
         place, _, name = str(use).rpartition(":")
         return f"{Path(place).expanduser().resolve()}:{name}" if place.endswith(".py") else str(use)
-    name = getattr(use, "__qualname__", type(use).__qualname__)
-    module = getattr(use, "__module__", "")
+    # An object's settings are not in its class's name, so its description must not load.
+    name = getattr(use, "__qualname__", "")
+    if not name or inspect.ismethod(use):
+        name = f"<{type(use).__qualname__} object>"
+    module = getattr(use, "__module__", None) or type(use).__module__
     # Importing a script again would run it again, so a function of the main script keeps its module's name.
-    if inspect.isfunction(use) and module != "__main__" and "." not in module:
-        return f"{inspect.getsourcefile(use) or module}:{name}"
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    if module != "__main__" and "." not in module and file.endswith(".py") and Path(file).stem != "__init__":
+        return f"{Path(file).resolve()}:{name}"
     return f"{module}:{name}"
 
 

@@ -63,7 +63,7 @@ def test_a_task_declares_names_in_builtins_and_setup():
 
 
 def test_no_comment_changes_the_findings():
-    code = "import sys\nimport os\n\n\ndef f(a):\n    if a:\n        if sys:\n            return missing\n    return 1"
+    code = "import sys\nimport os\n\n\nif sys:\n    if sys.argv:\n        print(missing)"
     comments = ["noqa", "ruff: noqa", "flake8: noqa", "isort: skip_file", "ruff: disable[F821]", "why " * 50]
     padded = [
         "\n".join(f"# {comment}\n{line}  # {comment}" for line in code.split("\n")) for comment in comments

@@ -112,5 +112,5 @@ def test_a_whole_program_may_start_with_a_byte_order_mark():
 
 
 def test_an_option_is_refused():
-    with pytest.raises(InputError, match="takes only a weight. Remove 'strict'"):
+    with pytest.raises(InputError, match="Remove 'strict'"):
         grade("syntax", "", options={"strict": True})

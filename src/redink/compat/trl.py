@@ -1,43 +1,42 @@
 """Reward functions written for TRL: one call a batch, by keyword, returning a list."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from types import SimpleNamespace
 from typing import Any
 
-from redink.records import Attempt, Verdict, fault
-from redink.verifiers.function import Caller, read_result
-from redink.verifiers.protocol import Progress, Verifier
+from redink.records import Attempt, Task, Verdict
+from redink.verifiers.caller import Caller
+from redink.verifiers.function import FunctionVerifier, read_result
+from redink.verifiers.protocol import Progress
 
 
-class TrlVerifier(Verifier):
+class TrlVerifier(FunctionVerifier):
     def __init__(
         self, function: Callable[..., Any], options: Mapping[str, Any], caller: Caller, progress: Progress
     ) -> None:
-        self._function, self._options, self._caller, self._progress = function, options, caller, progress
-        parameters = inspect.signature(function).parameters
-        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-        self._accepts: Callable[[str], bool] = lambda name: takes_any or name in parameters
+        super().__init__(function, options, caller)
+        self._progress = progress
+        self._columns: set[str] = set()
 
-    def grade(self, attempts: Sequence[Attempt]) -> Sequence[Verdict | None]:
-        arguments = {name: value for name, value in self._arguments(attempts).items() if self._accepts(name)}
-        results = self._caller(lambda: self._function(**{**arguments, **self._options}))
-        if isinstance(results, BaseException):
-            return [read_result(results)] * len(attempts)
-        results = results.tolist() if hasattr(results, "tolist") else results
-        if not isinstance(results, list | tuple) or len(results) != len(attempts):
-            return [fault(f"did not return a list of {len(attempts)} rewards, one a completion")] * len(
-                attempts
-            )
-        return [read_result(result) for result in results]
+    def prepare(self, tasks: Sequence[Task]) -> None:
+        # As in a data set, a column is there for every batch, with None in the rows that lack it.
+        self._columns = {name for task in tasks for name in task.data}
+        if tasks:
+            columns = ", ".join(sorted(self._columns)) or "none but the prompt"
+            advice = f"Its arguments are the tasks' columns ({columns}) and its options in the recipe."
+            self._require(advice, offered=self._arguments([]))
+
+    def grade(self, attempts: Sequence[Attempt]) -> list[Verdict | None]:
+        return [read_result(r) for r in self._call_for_batch(self._arguments(attempts), len(attempts))]
 
     def _arguments(self, attempts: Sequence[Attempt]) -> dict[str, Any]:
         tasks = [attempt.task for attempt in attempts]
-        columns = {name for task in tasks for name in task.data} - {"prompt", "completion"}
+        columns = self._columns.union(*(task.data for task in tasks)) - {"prompt", "completion"}
         return {
             "id": [task.id for task in tasks],
-            **{name: [task.data.get(name) for task in tasks] for name in columns},
-            "prompts": [task.prompt for task in tasks],
+            **{name: [task.data.get(name) for task in tasks] for name in sorted(columns)},
+            "prompts": [deepcopy(task.prompt) for task in tasks],  # some append the completion to it
             "completions": [
                 a.answer if isinstance(a.task.prompt, str) else [{"role": "assistant", "content": a.answer}]
                 for a in attempts
@@ -47,6 +46,3 @@ class TrlVerifier(Verifier):
             "log_metric": lambda name, value: self._progress.log(f"{self._caller.name}/{name}", value),
             "log_extra": lambda column, values: None,  # TRL's table of completions has no counterpart
         }
-
-    def close(self) -> None:
-        self._caller.close()

@@ -1,42 +1,52 @@
 """Reward functions written for verl: `compute_score(data_source, solution_str, ground_truth, extra_info)`."""
 
-import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
-from redink.records import Attempt
-from redink.verifiers.function import Caller, FunctionVerifier, is_async
-from redink.verifiers.protocol import Progress, Verifier
+from redink.records import Attempt, Verdict, fault
+from redink.verifiers.caller import Caller
+from redink.verifiers.function import FunctionVerifier, read_result
+from redink.verifiers.protocol import Progress
+
+_NAMES = ("data_source", "solution_str", "ground_truth", "extra_info")
 
 
-def verl_verifier(
-    function: Callable[..., Any], options: Mapping[str, Any], caller: Caller, progress: Progress
-) -> Verifier:
-    parameters = inspect.signature(function).parameters
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+class VerlVerifier(FunctionVerifier):
+    def __init__(
+        self, function: Callable[..., Any], options: Mapping[str, Any], caller: Caller, progress: Progress
+    ) -> None:
+        super().__init__(function, options, caller)
+        self._progress = progress
+        self._is_batched = "solution_strs" in self._signature.parameters  # the same names, in the plural
+        names = [f"{name}s" for name in _NAMES] if self._is_batched else _NAMES
+        advice = f"Its arguments are {', '.join(names)} and its options in the recipe."
+        self._require(advice, offered=dict.fromkeys(names))
 
-    def call(attempt: Attempt) -> Any:
-        row = attempt.task.data
-        arguments = {
-            "data_source": row.get("data_source"),
-            "solution_str": attempt.answer,
-            "ground_truth": (row.get("reward_model") or row).get("ground_truth"),
-            "extra_info": {"num_turns": None, "rollout_reward_scores": {}, **(row.get("extra_info") or {})},
-        }
-        return function(**{k: v for k, v in arguments.items() if takes_any or k in parameters}, **options)
+    def grade(self, attempts: Sequence[Attempt]) -> list[Verdict | None]:
+        rows = [_arguments(attempt) for attempt in attempts]
+        if self._is_batched:
+            results = self._call_for_batch({f"{n}s": [row[n] for row in rows] for n in _NAMES}, len(rows))
+        else:
+            results = self._caller.run([self._by_keyword(row) for row in rows])
+        return [read_result(self._score(result)) for result in results]
 
-    def score(result: Any) -> Any:
+    def _score(self, result: Any) -> Any:
         if not isinstance(result, Mapping):
             return result
         for key, value in result.items():
             if key != "score" and isinstance(value, Real):
-                progress.log(f"{caller.name}/{key}", float(value))
-        return result["score"]
+                self._progress.log(f"{self._caller.name}/{key}", float(value))
+        return result.get("score", fault("returned a dict with no 'score'"))
 
-    async def judge_async(attempt: Attempt) -> Any:
-        return score(await call(attempt))
 
-    if is_async(function):
-        return FunctionVerifier(judge_async, caller, is_async=True)
-    return FunctionVerifier(lambda attempt: score(call(attempt)), caller, is_async=False)
+def _arguments(attempt: Attempt) -> dict[str, Any]:
+    row = attempt.task.data
+    reward_model, extra = row.get("reward_model"), row.get("extra_info")
+    return {
+        "data_source": row.get("data_source"),
+        "solution_str": attempt.answer,
+        "ground_truth": (reward_model if isinstance(reward_model, Mapping) else row).get("ground_truth"),
+        "extra_info": {"num_turns": None, "rollout_reward_scores": {}}
+        | (dict(extra) if isinstance(extra, Mapping) else {}),
+    }

@@ -3,15 +3,17 @@
 import importlib.metadata
 import inspect
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from redink.compat.trl import TrlVerifier
-from redink.compat.verl import verl_verifier
+from redink.compat.verl import VerlVerifier
 from redink.config import RewardConfig, SandboxConfig
 from redink.errors import InputError, suggest
 from redink.plugins import load_function
 from redink.registry import domains
-from redink.verifiers.function import Caller, native_verifier
+from redink.verifiers.caller import Caller
+from redink.verifiers.function import NativeVerifier
 from redink.verifiers.protocol import Progress, Verifier
 
 ENTRY_POINT_GROUP = "redink.rewards"
@@ -36,32 +38,49 @@ def make_verifier(
         factories = _BUILT_IN | {k: v for domain in domains().values() for k, v in domain.rewards.items()}
         if name in factories:
             return load_function(factories[name])(options, sandbox)
-        installed = {
-            entry.name: entry.value for entry in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)
-        }
+        installed = {e.name: e for e in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)}
         if name not in installed:
             raise InputError(
-                f"Unknown reward '{name}'. {suggest(name, factories | installed)} "
+                f"Unknown reward '{name}'. {suggest(name, [*factories, *installed])} "
                 f"For your own function, set rewards.{name}.use=FILE.py:FUNCTION"
             )
-        use = installed[name]
-    function = load_function(use)
-    caller = Caller(name, timeout)
-    try:
-        return _adapt(function, options, caller, progress)
-    except InputError:
-        caller.close()
-        raise
+        use = f"{installed[name].module}:{installed[name].attr or ''}"
+    return _adapt(load_function(use), options, Caller(name, timeout), progress)
 
 
 def _adapt(
     function: Callable[..., Any], options: Mapping[str, Any], caller: Caller, progress: Progress
 ) -> Verifier:
-    """The three conventions are told apart by their parameters' names."""
-    parameters = inspect.signature(function).parameters
-    if "solution_str" in parameters:
-        return verl_verifier(function, options, caller, progress)
+    """The conventions are told apart by their parameters' names."""
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:
+        raise InputError(
+            f"The reward '{caller.name}' does not say what arguments it takes. "
+            "Call it from a def reward(task, answer)."
+        ) from None
+    if inspect.isclass(function):
+        return _adapt(_made_by(function, options, caller), {}, caller, progress)
+    if parameters.keys() & {"solution_str", "solution_strs"}:
+        return VerlVerifier(function, options, caller, progress)
     only_keywords = [p.kind for p in parameters.values()] == [inspect.Parameter.VAR_KEYWORD]
     if only_keywords or parameters.keys() & {"prompts", "completions", "completion_ids"}:
         return TrlVerifier(function, options, caller, progress)
-    return native_verifier(function, options, caller)
+    needs_no_answer = all(name in options or p.default is not p.empty for name, p in parameters.items())
+    if needs_no_answer and "answer" not in parameters:  # such as TRL's get_soft_overlong_punishment
+        return _adapt(_made_by(function, options, caller), {}, caller, progress)
+    return NativeVerifier(function, options, caller)
+
+
+def _made_by(factory: Callable[..., Any], options: Mapping[str, Any], caller: Caller) -> Callable[..., Any]:
+    [made] = caller.run([partial(factory, **options)])
+    if isinstance(made, BaseException):
+        raise InputError(
+            f"Making the reward '{caller.name}' raised {type(made).__name__}: {made}. Check its options."
+        ) from made
+    if not callable(made):
+        raise InputError(
+            f"The reward '{caller.name}' neither takes an answer nor makes a function that does. "
+            "Write it as def reward(task, answer)."
+        )
+    return made

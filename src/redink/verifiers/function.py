@@ -1,122 +1,106 @@
 """A user's function as a verifier."""
 
-import asyncio
 import inspect
 import math
-import queue
-import threading
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-from redink.errors import InputError, RedinkError
+from redink.errors import InputError
 from redink.records import Attempt, Mark, Verdict, fault
+from redink.verifiers.caller import Caller
 from redink.verifiers.protocol import Verifier
+
+
+class FunctionVerifier(Verifier):
+    """What the conventions share. Each says how to call the function."""
+
+    def __init__(self, function: Callable[..., Any], options: Mapping[str, Any], caller: Caller) -> None:
+        self._function, self._options, self._caller = function, options, caller
+        self._signature = inspect.signature(function)
+        self._takes_any = any(p.kind is p.VAR_KEYWORD for p in self._signature.parameters.values())
+
+    def close(self) -> None:
+        self._caller.close()
+
+    def _by_keyword(self, offered: Mapping[str, Any]) -> Callable[[], Any]:
+        """A call with the options, and with as much of `offered` as the function takes."""
+        return partial(self._function, **{**self._taken(offered), **self._options})
+
+    def _taken(self, offered: Mapping[str, Any]) -> dict[str, Any]:
+        return {k: v for k, v in offered.items() if self._takes_any or k in self._signature.parameters}
+
+    def _require(self, advice: str, *positional: Any, offered: Mapping[str, Any]) -> None:
+        """Refuses a function that every call would fail on."""
+        try:
+            self._signature.bind(*positional, **{**self._taken(offered), **self._options})
+        except TypeError as error:
+            raise InputError(
+                f"The reward '{self._caller.name}' cannot be called: {error}. {advice}"
+            ) from None
+
+    def _call_for_batch(self, offered: Mapping[str, Any], size: int) -> list[Any]:
+        """One result an answer, from one call."""
+        [results] = self._caller.run([self._by_keyword(offered)])
+        if not isinstance(results, BaseException | str | Mapping) and hasattr(results, "__iter__"):
+            [results] = self._caller.run([partial(list, results)])  # a generator does its work only now
+        if isinstance(results, BaseException):
+            return [results] * size
+        if not isinstance(results, list) or len(results) != size:
+            return [fault(f"did not return a list of {size} rewards, one an answer")] * size
+        return results
+
+
+class NativeVerifier(FunctionVerifier):
+    """Our own convention: `function(task, answer, **options)`."""
+
+    def __init__(self, function: Callable[..., Any], options: Mapping[str, Any], caller: Caller) -> None:
+        super().__init__(function, options, caller)
+        advice = (
+            "Write it as def reward(task, answer), with a keyword for each option, or name its argument "
+            "`completions` for TRL's convention or `solution_str` for verl's."
+        )
+        self._require(advice, None, None, offered={})
+
+    def grade(self, attempts: Sequence[Attempt]) -> list[Verdict | None]:
+        jobs = [partial(self._function, a.task, a.answer, **self._options) for a in attempts]
+        return [read_result(result) for result in self._caller.run(jobs)]
 
 
 def read_result(result: Any) -> Verdict | None:
     """What a reward function returned or raised, as a verdict. None means that it does not apply."""
     if isinstance(result, BaseException):
-        return fault(f"raised {type(result).__name__}: {result}")
+        frames = traceback.extract_tb(result.__traceback__)
+        place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+        return fault(f"raised {type(result).__name__}: {result!s:.500}{place}")
     try:
-        return _to_verdict(result)
-    except (
-        TypeError,
-        ValueError,
-        RuntimeError,
-        OverflowError,
-    ) as error:  # such as an array of several numbers
-        return fault(f"returned something that is not one number: {error}")
+        return None if result is None else _checked(_to_verdict(result))
+    except (TypeError, ValueError, RuntimeError, OverflowError) as error:  # such as an array of several
+        return fault(f"returned a score that is not one number: {error}")
 
 
-def _to_verdict(result: Any) -> Verdict | None:
-    if result is None or isinstance(result, Verdict):
-        verdict = result
-    elif isinstance(result, bool) or type(result).__name__ in ("bool", "bool_"):  # numpy's too
-        verdict = Verdict(score=float(result), passed=bool(result))
-    elif hasattr(result, "__float__") and not isinstance(result, str):
-        verdict = Verdict(score=float(result))
-    else:
-        return fault(f"returned a {type(result).__name__}, not a number, a bool, a Verdict or None")
-    if verdict is not None and verdict.score is not None and not math.isfinite(verdict.score):
+def _to_verdict(result: Any) -> Verdict:
+    if isinstance(result, Verdict):
+        return result
+    if type(result).__name__ in ("bool", "bool_"):  # numpy's too
+        return Verdict(score=float(result), passed=bool(result))
+    if hasattr(result, "__float__") and not isinstance(result, str):
+        return Verdict(score=float(result))
+    return fault(f"returned a {type(result).__name__}, not a number, a bool, a Verdict or None")
+
+
+def _checked(verdict: Verdict) -> Verdict:
+    """In plain Python values, which the run's files can hold."""
+    if verdict.score is not None and not math.isfinite(verdict.score):
         return fault(f"returned {verdict.score}")
-    if verdict is not None and not all(isinstance(mark, Mark) for mark in verdict.marks):
+    if not all(isinstance(mark, Mark) for mark in verdict.marks):
         return fault("returned marks that are not redink.Mark records")
-    return verdict
-
-
-class Caller:
-    """Runs a user's function on a thread of its own, so that one that hangs can be named."""
-
-    def __init__(self, name: str, timeout: float) -> None:
-        self.name, self.timeout = name, timeout
-        self._jobs: queue.SimpleQueue[Callable[[], Any] | None] = queue.SimpleQueue()
-        self._results: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        threading.Thread(target=self._serve, name=f"reward {name}", daemon=True).start()
-
-    def __call__(self, job: Callable[[], Any]) -> Any:
-        """The job's result, awaited if need be, or the exception that it raised."""
-        self._jobs.put(job)
-        try:
-            return self._results.get(timeout=self.timeout)
-        except queue.Empty:
-            raise RedinkError(
-                f"The reward '{self.name}' has not returned after {self.timeout:g} s. "
-                "Fix the function, or raise reward_timeout if it is only slow."
-            ) from None
-
-    def close(self) -> None:
-        self._jobs.put(None)
-
-    def _serve(self) -> None:
-        # One event loop for good: async clients stay bound to the loop that first used them.
-        with asyncio.Runner() as runner:
-            while (job := self._jobs.get()) is not None:
-                try:
-                    result = job()
-                    self._results.put(runner.run(_wait(result)) if inspect.isawaitable(result) else result)
-                except BaseException as error:
-                    self._results.put(error)
-
-
-async def _wait(result: Awaitable[Any]) -> Any:
-    return await result
-
-
-class FunctionVerifier(Verifier):
-    """Calls `judge(attempt)` for each answer. An async function's calls run together."""
-
-    def __init__(self, judge: Callable[[Attempt], Any], caller: Caller, *, is_async: bool) -> None:
-        self._judge, self._caller, self._is_async = judge, caller, is_async
-
-    def grade(self, attempts: Sequence[Attempt]) -> list[Verdict | None]:
-        if self._is_async:
-            results = self._caller(lambda: self._gather(attempts))
-            results = [results] * len(attempts) if isinstance(results, BaseException) else results
-        else:
-            results = [self._caller(partial(self._judge, attempt)) for attempt in attempts]
-        return [read_result(result) for result in results]
-
-    async def _gather(self, attempts: Sequence[Attempt]) -> list[Any]:
-        return await asyncio.gather(*map(self._judge, attempts), return_exceptions=True)
-
-    def close(self) -> None:
-        self._caller.close()
-
-
-def is_async(function: Callable[..., Any]) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
-
-
-def native_verifier(function: Callable[..., Any], options: Mapping[str, Any], caller: Caller) -> Verifier:
-    """Our own convention: `function(task, answer, **options)`."""
-    try:
-        inspect.signature(function).bind(None, None, **options)
-    except TypeError as error:
-        raise InputError(
-            f"The reward '{caller.name}' cannot be called as (task, answer) with its options: {error}. "
-            "Write it as def reward(task, answer), or name its argument `completions` for TRL's convention."
-        ) from None
-    return FunctionVerifier(
-        lambda attempt: function(attempt.task, attempt.answer, **options), caller, is_async=is_async(function)
+    return replace(
+        verdict,
+        score=None if verdict.score is None else float(verdict.score),
+        passed=None if verdict.passed is None else bool(verdict.passed),
+        message=str(verdict.message),
     )

@@ -96,7 +96,7 @@ def _error_in(source: str) -> SyntaxError | None:
 
 
 def _could_be_costly(source: str) -> bool:
-    """Long chains can overflow the C stack. Nested brackets and `finally` blocks can take exponential time."""
+    """Long chains and deep brackets strain the parser, and each nested `finally` doubles the bytecode."""
     steps = (1 if bracket in "([{" else -1 for bracket in re.findall(r"[][(){}]", source))
     depth = max(itertools.accumulate(steps, lambda depth, step: max(depth + step, 0), initial=0))
     return len(source) > 8000 or depth > 12 or source.count("finally") > 4

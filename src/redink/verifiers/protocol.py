@@ -1,5 +1,6 @@
 """What the trainer and `grade` expect of a verifier."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,10 +18,15 @@ CUT_OFF = failed("truncated", "the answer was cut off by the length limit")
 
 
 class Verifier:
-    """Grades answers in batches. One that keeps warm processes starts them when made and ends them on close."""
+    """Grades answers in batches. Warm processes, if any, start when it is made and end on close."""
+
+    def prepare(self, tasks: Sequence[Task]) -> None:
+        """Called once with every task that it may be asked to grade, before any weights load."""
+        for task in tasks:
+            self.validate(task)
 
     def validate(self, task: Task) -> None:
-        """Raise InputError if this verifier could never grade `task`. Called before any weights load."""
+        """Raise InputError if this verifier could never grade `task`."""
 
     def grade(self, attempts: Sequence[Attempt]) -> Sequence[Verdict | None]:
         """One result an attempt, in order. None means that the verifier does not apply to it."""
@@ -43,4 +49,5 @@ class Progress:
     logged: dict[str, list[float]] = field(default_factory=dict)
 
     def log(self, name: str, value: float) -> None:
-        self.logged.setdefault(name, []).append(float(value))
+        if math.isfinite(value):
+            self.logged.setdefault(name, []).append(float(value))

@@ -45,9 +45,7 @@ class Rubric:
                     name, reward, sandbox, timeout, self.progress
                 )
                 opened.callback(verifier.close)
-                for task in tasks:
-                    if self._applies(name, task):
-                        verifier.validate(task)
+                verifier.prepare([task for task in tasks if self._applies(name, task)])
             self._opened = opened.pop_all()
 
     def __enter__(self) -> Self:
@@ -77,6 +75,8 @@ class Rubric:
             if part.score is None:
                 return fault(f"{name}: {part.message}")
             score += self.weights[name] * part.score
+        if not math.isfinite(score):
+            return fault(f"the weighted sum of {', '.join(parts)} is {score}")
         marks = [mark for part in parts.values() for mark in part.marks]
         # With no check of its own, a task is passed when every reward that has a view says so.
         judges = [part for part in parts.values() if part.passed is not None]
@@ -89,8 +89,15 @@ class Rubric:
 def _with_checked_marks(verdict: Verdict, name: str, answer: str) -> Verdict:
     try:
         marks = [
-            replace(mark, start=int(mark.start), end=int(mark.end), value=float(mark.value), source=name)
-            for mark in verdict.marks
+            replace(
+                m,
+                start=int(m.start),
+                end=int(m.end),
+                value=float(m.value),
+                message=str(m.message),
+                source=name,
+            )
+            for m in verdict.marks
         ]
     except (TypeError, ValueError, OverflowError) as error:
         return fault(f"returned a mark whose start, end or value is no number: {error}")

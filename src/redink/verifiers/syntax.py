@@ -19,14 +19,17 @@ class Parsed:
     tree: ast.Module
 
 
+def program_of(attempt: Attempt) -> Program | None:
+    if not attempt.is_program:
+        return find_program(attempt.answer, entry_point=attempt.task.data.get("entry_point"))
+    start = int(attempt.answer.startswith("\ufeff"))
+    return Program(attempt.answer[start:], start, len(attempt.answer))
+
+
 def read_program(attempt: Attempt) -> Parsed | Verdict:
     """The attempt's program, or the verdict on one that is missing, empty or not Python."""
     answer, entry_point = attempt.answer, attempt.task.data.get("entry_point")
-    if attempt.is_program:
-        start = int(answer.startswith("\ufeff"))
-        program: Program | None = Program(answer[start:], start, len(answer))
-    else:
-        program = find_program(answer, entry_point=entry_point)
+    program = program_of(attempt)
     if program is None:
         return CUT_OFF if attempt.truncated else failed("no_answer", "the answer holds no program")
     cut_off = attempt.truncated and not answer[program.end :].strip()

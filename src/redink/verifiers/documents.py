@@ -1,0 +1,51 @@
+"""Small files that a person writes by hand: a grammar, a schema, another tool's settings."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from redink.data.text import open_text
+from redink.errors import InputError
+from redink.terminal import note
+
+MAX_DOCUMENT_CHARS = 5_000_000
+
+# A string, which is kept, or what editors tolerate and JSON does not: a comment, or a comma before a bracket.
+_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*+")|//[^\n]*+|/\*.*?\*/', re.DOTALL)
+_LAST_COMMA = re.compile(r'("(?:[^"\\\n]|\\.)*+")|,(?=\s*+[]}])')
+
+
+def read_text_document(path: Path) -> str:
+    notes: list[str] = []
+    with open_text(path, notes) as file:
+        text = file.read(MAX_DOCUMENT_CHARS + 1)
+    if len(text) > MAX_DOCUMENT_CHARS:
+        raise InputError(f"{path} is over {MAX_DOCUMENT_CHARS:,} characters long. Is it the right file?")
+    for line in notes:
+        note(line)
+    return text.rstrip("\x1a")  # DOS's end-of-file mark
+
+
+def read_json_document(path: Path) -> dict[str, Any]:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        members: dict[str, Any] = {}
+        for key, value in pairs:
+            if members.setdefault(key, value) != value:
+                raise InputError(f"{path} sets '{key}' twice. Keep one.")
+        return members
+
+    text = read_text_document(path)
+    for extra in (_COMMENT, _LAST_COMMA):  # blanked, so that rows and columns stay true
+        text = extra.sub(lambda found: found[1] or re.sub(".", " ", found[0]), text)
+    try:
+        document = json.loads(text, object_pairs_hook=without_repeats)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). Fix it."
+        ) from None
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply. Is it the right file?") from None
+    if not isinstance(document, dict):
+        raise InputError(f"{path} must hold one JSON object, {{...}}.")
+    return document
