@@ -15,7 +15,7 @@ from redink.errors import InputError
 from redink.records import Attempt, Task
 from redink.runs.folder import RunFolder
 
-MAX_ANSWER_CHARS = 2_000_000  # 128,000 tokens are about 500,000
+MAX_ANSWER_CHARS = 1_000_000  # 128,000 tokens are about 500,000
 
 # A row with several is graded by the first: beside a response, a solution is often the task's own.
 _KINDS = ("response", "solution", "completion")

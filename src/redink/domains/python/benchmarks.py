@@ -35,7 +35,7 @@ def aliases(task: Task) -> list[str]:
 
 
 def identities(task: Task) -> Iterator[str]:
-    """Editions reword a task, rename its function or change its example, but never all three.
+    """Editions reword a task, rename its function or change its example's input, but never all three.
 
     The number alone is not enough, since people number their own tasks from 1 in MBPP's layout.
     """
@@ -47,7 +47,7 @@ def identities(task: Task) -> Iterator[str]:
     if isinstance(task.prompt, str):
         wording = task.prompt.strip('"\n ').partition("\n")[0]
         yield f"{name} asks {wording}"
-        if example := re.search(r"^assert \w+(\(.*)", task.prompt, re.MULTILINE):
+        if example := re.search(r"^assert \w+(\([^=\n]*)", task.prompt, re.MULTILINE):
             yield f"{name} shows {fold(example[1])}"
 
 

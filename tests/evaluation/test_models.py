@@ -1,0 +1,144 @@
+"""Evaluating a model: prompting, saving and going on. The model is tiny and random, so it passes nothing."""
+
+import json
+import shutil
+
+import pytest
+from evaluation.commands import read, write
+from filelock import FileLock
+
+from redink import InputError
+from redink.evaluation import candidates
+from redink.evaluation.api import evaluate
+from redink.rollout.answerer import Answerer
+
+TASKS = [
+    {"id": f"t{i}", "prompt": f"Return {i}.", "tests": [f"assert f() == {i}"], "signature": "def f():"}
+    for i in range(3)
+]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "tasks.jsonl", *TASKS)
+    return tmp_path
+
+
+@pytest.fixture
+def run(folder, tiny_model):
+    """A run that was trained on the first two tasks, with an opening of its own."""
+    run = folder / "runs" / "first"
+    shutil.copytree(tiny_model, run / "checkpoints" / "step-000002")
+    data = str(write(folder / "trained.jsonl", *TASKS[:2]))
+    recipe = {"model": str(tiny_model), "data": data, "prompt": {"opening": "# mine\n{signature}"}}
+    (run / "config.yaml").write_text(json.dumps(recipe))
+    (run / "run.json").write_text('{"format": 1}')
+    return run
+
+
+@pytest.fixture
+def draws(monkeypatch):
+    """The (task, sample) pairs that were drawn. Ctrl-C comes at the count in `draws.stop_at`."""
+
+    class Draws(list):
+        stop_at = None
+
+    drawn = Draws()
+    answer = Answerer.answer
+
+    def watched(self, tasks, *, samples, **keys):
+        if len(drawn) == drawn.stop_at:
+            raise KeyboardInterrupt
+        drawn.extend((task.id, sample) for task in tasks for sample in samples)
+        return answer(self, tasks, samples=samples, **keys)
+
+    monkeypatch.setattr(Answerer, "answer", watched)
+    monkeypatch.setattr(candidates, "_BATCH", 2)
+    return drawn
+
+
+def score(**keys):
+    return evaluate("python", data="tasks.jsonl", **{"max_tokens": 6} | keys)
+
+
+def responses(folder, result):
+    return [row["response"] for row in read(folder / result["out"] / "samples.jsonl")]
+
+
+def test_a_model_is_prompted_by_the_domains_recipe_and_its_result_saved(folder, tiny_model):
+    result = score(model=tiny_model, n=2)
+    assert (result["tasks"], result["samples"], sum(result["statuses"].values())) == (3, 6, 6)
+    assert list(result["scores"]) == ["pass@1", "pass@2"]
+    assert all(text.startswith("```python\ndef f():") for text in responses(folder, result))
+    assert len(set(responses(folder, result))) == 6
+    assert json.loads((folder / result["out"] / "summary.json").read_text()) == result
+    assert evaluate("python", data="tasks.jsonl", samples=result["out"])["statuses"] == result["statuses"]
+
+
+@pytest.mark.parametrize(
+    ("key", "within"), [("run", ""), ("model", ""), ("model", "checkpoints/step-000002")]
+)
+def test_a_run_is_prompted_as_it_was_trained(folder, run, capsys, key, within):
+    result = score(**{key: run / within})
+    assert all(text.startswith("# mine\ndef f():") for text in responses(folder, result))
+    assert result["trained_on"] == 2
+    assert "had 2 of these 3 tasks in its training data" in capsys.readouterr().err
+
+
+def test_a_run_whose_data_has_gone_is_still_evaluated(folder, run, capsys):
+    (folder / "trained.jsonl").unlink()
+    result = score(run=run, prompt={"opening": "# other"})
+    assert all(text.startswith("# other") for text in responses(folder, result))
+    assert result["trained_on"] is None
+    assert "Cannot tell whether" in capsys.readouterr().err
+
+
+def test_a_baseline_is_prompted_like_the_run_it_is_compared_with(folder, run, tiny_model):
+    result = score(run=run, against=tiny_model, n=2, out="both")
+    assert result["against"]["out"] == "both/against"
+    assert responses(folder, result["against"]) == responses(folder, result)  # the same weights
+    assert (result["gain"]["pass@1"]["mean"], result["gain"]["pass@1"]["n"]) == (0, 3)
+
+
+def test_an_interrupted_evaluation_goes_on_to_the_same_samples(folder, tiny_model, draws):
+    score(model=tiny_model, n=3, out="unbroken")
+    draws.clear()
+    draws.stop_at = 5
+    with pytest.raises(KeyboardInterrupt):
+        score(model=tiny_model, n=3)
+    [saved] = folder.glob("evals/python/*/samples.jsonl")
+    saved.write_bytes(saved.read_bytes()[:-10])  # as after a power cut
+    draws.clear()
+    draws.stop_at = None
+    score(model=tiny_model, n=3)
+    assert draws == [("t1", 0), ("t1", 1), ("t1", 2), ("t2", 0), ("t2", 1), ("t2", 2)]
+    assert saved.read_bytes() == (folder / "unbroken/samples.jsonl").read_bytes()
+
+
+def test_samples_are_reused_only_while_nothing_that_decides_them_has_changed(folder, run, draws):
+    first = score(run=run)["out"]
+    assert (score(run=run, sandbox={"timeout": 5})["out"], len(draws)) == (first, 3)
+    others = [score(run=run, max_tokens=5)["out"], score(run=run, prompt={"system": "Be brief."})["out"]]
+    write(folder / "tasks.jsonl", *(task | {"signature": "def f(*_):"} for task in TASKS))
+    others.append(score(run=run)["out"])
+    (run / "checkpoints/step-000002/model.safetensors").touch()
+    others.append(score(run=run)["out"])
+    assert (len({first, *others}), len(draws)) == (5, 15)
+
+
+def test_another_evaluations_folder_is_refused_and_kept(folder, tiny_model):
+    score(model=tiny_model, out="kept")
+    before = (folder / "kept/samples.jsonl").read_bytes()
+    with pytest.raises(InputError, match="differs in n, temperature"):
+        score(model=tiny_model, out="kept", n=2)
+    with FileLock(folder / "kept/.lock"), pytest.raises(InputError, match="Another evaluation"):
+        score(model=tiny_model, out="kept")
+    assert (folder / "kept/samples.jsonl").read_bytes() == before
+
+
+def test_a_prompt_too_long_for_the_model_is_refused_before_any_sampling(folder, tiny_model, draws):
+    write(folder / "tasks.jsonl", *TASKS, TASKS[0] | {"id": "long", "prompt": "x" * 5000})
+    with pytest.raises(InputError, match="Task long"):
+        score(model=tiny_model)
+    assert draws == []
