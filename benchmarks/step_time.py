@@ -1,0 +1,167 @@
+"""Seconds per GRPO step and peak memory: redink and TRL in turn, each in a fresh process.
+
+    make bench-setup
+    .venv/bin/python benchmarks/step_time.py --data mbpp.jsonl [CONTENDER ...]
+
+The workload is the same for all: SmolLM2-135M-Instruct, 4 MBPP prompts x 8 samples of at most 192 tokens at
+temperature 1, LoRA 16 on all linear layers, KL to the reference, one update a step. The reward is a hash of the
+answer, so that every group has a signal and no trainer can skip work.
+"""
+
+import argparse
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+import zlib
+from pathlib import Path
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PROMPTS, GROUP, MAX_TOKENS, KL, LR = 4, 8, 192, 0.04, 1e-5
+
+# What redink asks of glibc at start-up (redink/model/allocator.py), as environment variables.
+ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+
+CONTENDERS = {
+    "redink": {"trainer": "redink", "dtype": "auto"},
+    "redink-float32": {"trainer": "redink", "dtype": "float32"},
+    "trl-float32": {"trainer": "trl", "dtype": "float32", "micro_batch": 2},
+    "trl-bfloat16": {"trainer": "trl", "dtype": "bfloat16", "micro_batch": 2},
+}
+
+
+def prompts(data, steps):
+    rows = [json.loads(line) for line in data.read_text().splitlines()]
+    train = [row for row in rows if row["task_id"] > 600][: PROMPTS * steps]
+    texts = [f"{row['text']}\nYour code should pass this test:\n{row['test_list'][0]}" for row in train]
+    return [{"prompt": [{"role": "user", "content": text}]} for text in texts]
+
+
+def hashed(completions, **_):
+    return [zlib.crc32(completion[0]["content"].encode()) / 2**32 for completion in completions]
+
+
+def run_redink(settings, rows, steps, folder):
+    import redink
+
+    (folder / "tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    redink.train(
+        model=MODEL,
+        data=folder / "tasks.jsonl",
+        out=folder / "run",
+        steps=steps,
+        device="cpu",
+        dtype=settings["dtype"],
+        rewards={"hashed": hashed},
+        rollout={"prompts": PROMPTS, "group": GROUP, "max_tokens": MAX_TOKENS},
+        lora={"rank": 16, "alpha": 32},
+        optim={"lr": LR},
+        kl={"coef": KL},
+    )
+    metrics = [json.loads(line) for line in (folder / "run" / "metrics.jsonl").read_text().splitlines()]
+    return [line["time/step"] for line in metrics], [line["length"] for line in metrics]
+
+
+def run_trl(settings, rows, steps, folder):
+    from datasets import Dataset
+    from peft import LoraConfig
+    from transformers import TrainerCallback
+    from trl import GRPOConfig, GRPOTrainer
+
+    seconds = []
+
+    class Clock(TrainerCallback):
+        def on_step_begin(self, *_, **__):
+            self.began = time.perf_counter()
+
+        def on_step_end(self, *_, **__):
+            seconds.append(time.perf_counter() - self.began)
+
+    trainer = GRPOTrainer(
+        model=MODEL,
+        reward_funcs=hashed,
+        train_dataset=Dataset.from_list(rows),
+        peft_config=LoraConfig(r=16, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM"),
+        callbacks=[Clock()],
+        args=GRPOConfig(
+            output_dir=str(folder),
+            use_cpu=True,
+            model_init_kwargs={"dtype": settings["dtype"]},
+            bf16=settings.get("autocast", False),
+            gradient_checkpointing=False,
+            per_device_train_batch_size=settings["micro_batch"],
+            gradient_accumulation_steps=PROMPTS * GROUP // settings["micro_batch"],
+            num_generations=GROUP,
+            max_completion_length=MAX_TOKENS,
+            temperature=1.0,
+            beta=KL,
+            learning_rate=LR,
+            max_steps=steps,
+            logging_steps=1,
+            save_strategy="no",
+            report_to="none",
+        ),
+    )
+    trainer.train()
+    key = "completions/mean_length"
+    return seconds, [line[key] for line in trainer.state.log_history if key in line]
+
+
+def measure(settings, data, steps, result):
+    run = run_redink if settings["trainer"] == "redink" else run_trl
+    with tempfile.TemporaryDirectory() as folder:
+        seconds, lengths = run(settings, prompts(data, steps), steps, Path(folder))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    result.write_text(json.dumps({"seconds": seconds, "lengths": lengths, "peak_gb": peak / 1e9}))
+
+
+def parse_contender(text):
+    """`trl-float32,micro_batch=4,allocator=true` is that contender with two settings changed."""
+    name, *changes = text.split(",")
+    if name not in CONTENDERS:
+        raise SystemExit(f"Unknown contender {name}. Choose from: {', '.join(CONTENDERS)}")
+    return CONTENDERS[name] | {key: json.loads(value) for key, value in (c.split("=") for c in changes)}
+
+
+def in_fresh_process(contender, data, steps):
+    environment = os.environ | (ALLOCATOR if parse_contender(contender).get("allocator") else {})
+    with tempfile.TemporaryDirectory() as folder:
+        result = Path(folder) / "result.json"
+        command = [sys.executable, __file__, contender, f"--data={data}", f"--steps={steps}", f"--result={result}"]
+        child = subprocess.run(command, env=environment, capture_output=True, text=True)
+        if child.returncode:
+            raise SystemExit(f"{contender} failed:\n{child.stderr[-3000:]}")
+        return json.loads(result.read_text())
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("contenders", nargs="*", default=list(CONTENDERS), help=parse_contender.__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="MBPP's mbpp.jsonl")
+    parser.add_argument("--steps", type=int, default=2)
+    parser.add_argument("--result", type=Path, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.result:
+        return measure(parse_contender(args.contenders[0]), args.data, args.steps, args.result)
+
+    print("| contender | seconds a step | tokens an answer | ms a token | peak GB | time against the first |")
+    print("|---|---|---|---|---|---|")
+    first = None
+    for contender in args.contenders:
+        result = in_fresh_process(contender, args.data, args.steps)
+        # Trainers draw different answers, so the ratio is taken per sampled token.
+        per_token = sum(result["seconds"]) / (sum(result["lengths"]) * PROMPTS * GROUP)
+        first = first or per_token
+        print(
+            f"| {contender} | {', '.join(f'{s:.1f}' for s in result['seconds'])} "
+            f"| {sum(result['lengths']) / args.steps:.0f} | {per_token * 1000:.2f} | {result['peak_gb']:.1f} "
+            f"| {per_token / first:.2f} |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

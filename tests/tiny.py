@@ -1,0 +1,48 @@
+"""Tiny random models, with a byte-level tokenizer that needs no download."""
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+CHAT_TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}<{{ m.role[0] }}>{{ m.content }}{{ eos_token }}{% endfor %}"
+    "{% if add_generation_prompt %}<a>{% endif %}"
+)
+MERGES = [("d", "e"), ("de", "f"), ("Ġ", "Ġ"), ("ĠĠ", "ĠĠ"), ("Ġ", "x"), ("č", "Ċ"), (")", ":"), ("©", "x")]
+
+_SHAPE = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+_LLAMA_LIKE = _SHAPE | {"intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8}
+ARCHITECTURES = {
+    **dict.fromkeys(("llama", "qwen2", "qwen3", "gemma"), _LLAMA_LIKE),
+    "gpt2": _SHAPE,
+    "mistral": _LLAMA_LIKE | {"sliding_window": 6},
+    "gemma2": _LLAMA_LIKE | {"sliding_window": 6},
+}
+
+
+def make_tokenizer():
+    words = ["<s>", "</s>", *sorted(pre_tokenizers.ByteLevel.alphabet()), *(a + b for a, b in MERGES)]
+    tokenizer = Tokenizer(models.BPE({word: index for index, word in enumerate(words)}, MERGES))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 0)])
+    return PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer,
+        bos_token="<s>",
+        eos_token="</s>",
+        pad_token="</s>",
+        chat_template=CHAT_TEMPLATE,
+    )
+
+
+def save_tiny_model(folder, architecture="llama", **settings):
+    tokenizer = make_tokenizer()
+    ids = {"vocab_size": len(tokenizer), "bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 1}
+    # Large weights, so that a token's log-prob depends visibly on its context.
+    common = ids | {"max_position_embeddings": 4096, "initializer_range": 0.2}
+    config = AutoConfig.for_model(architecture, **(ARCHITECTURES[architecture] | common | settings))
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
