@@ -68,11 +68,11 @@ def _choose(files: Sequence[Path], budget: int, wanted: Collection[int]) -> tupl
 
 
 def _read_answers(file: Path, allowance: int, prompts: dict[str, int]) -> tuple[list[dict[str, Any]], bool]:
-    """The answers that start within `allowance` bytes, and whether more follow."""
+    """The answers that start within `allowance` bytes, at least one, and whether more follow."""
     answers: list[dict[str, Any]] = []
     with file.open("rb") as lines:
         for number, line in enumerate(lines, 1):
-            if allowance <= 0:
+            if answers and allowance <= 0:
                 return answers, True
             allowance -= len(line)
             try:

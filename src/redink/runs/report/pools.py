@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeGuard
 
-import yaml
-
 from redink.errors import InputError
 from redink.runs.folder import RunFolder, read_lines
+from redink.runs.origin import saved_recipe
 
 # Keys that leave what a run learns the same, up to chance.
 _INCIDENTAL = ("seed", "out", "trackers", "checkpoint", "monitors")
@@ -74,11 +73,6 @@ def read_pools(paths: Sequence[Path]) -> list[Pool]:
 
 
 def _read_run(folder: RunFolder, name: str) -> Run:
-    try:
-        text = folder.config_file.read_text(encoding="utf-8")
-        config = dict(yaml.safe_load(text))
-    except (OSError, TypeError, ValueError, yaml.YAMLError):
-        raise InputError(f"{folder.config_file} is missing or damaged. Restore it from a copy.") from None
     metrics, alerts = folder.metrics(), folder.alerts()
     for file, lines in ((folder.metrics_file, metrics), (folder.alerts_file, alerts)):
         if not all(isinstance(line, dict) and type(line.get("step")) is int for line in lines):
@@ -86,8 +80,8 @@ def _read_run(folder: RunFolder, name: str) -> Run:
     return Run(
         name=name,
         folder=folder,
-        config=config,
-        config_text=text,
+        config=saved_recipe(folder),
+        config_text=folder.config_file.read_text(encoding="utf-8", errors="replace"),
         info=folder.info(),
         summary=folder.summary(),
         metrics=metrics,

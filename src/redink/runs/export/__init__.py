@@ -1,0 +1,80 @@
+"""A run's model as a folder that needs no redink."""
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from redink.config import Section
+from redink.errors import InputError, RedinkError
+from redink.recipes import apply_overrides
+from redink.runs.export.card import model_card
+from redink.runs.folder import resolve_model
+from redink.runs.origin import run_behind
+
+_ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
+
+
+class ExportSettings(Section):
+    # bfloat16 keeps 8 bits of each weight, which can round a small update away.
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    trust_remote_code: bool = False
+
+
+def export_model(name: str, out: Path, overrides: Sequence[str] = (), *, adapter: bool = False) -> None:
+    """Write the merged weights of a run or checkpoint, or only its adapter, into the new folder `out`."""
+    settings = apply_overrides(ExportSettings, {}, overrides)
+    run = run_behind(name)
+    if run is None:
+        raise InputError(f"{name} is not a run or a run's checkpoint. Name the folder that training wrote.")
+    checkpoint = Path(resolve_model(name))
+    if adapter and not (checkpoint / _ADAPTER_FILES[0]).is_file():
+        raise InputError(f"{name} trained all weights, so it has no adapter. Leave out --adapter.")
+    if adapter and settings.dtype != "float32":
+        raise InputError("An adapter is exported as it was saved. Leave out dtype= or --adapter.")
+    out = out.expanduser().resolve()
+    _require_empty(out)
+
+    from safetensors import SafetensorError, safe_open
+
+    from redink.model.source import find_model
+    from redink.runs.export.merge import merged_model
+
+    source = find_model(str(checkpoint), trust_remote_code=settings.trust_remote_code)
+    try:
+        if source.adapter:
+            safe_open(checkpoint / _ADAPTER_FILES[1], "pt")  # refuses a file that is missing or cut short
+        model = None if adapter else merged_model(source, settings.dtype)
+    except (OSError, SafetensorError) as error:
+        raise InputError(
+            f"Cannot load the weights of {checkpoint}. Restore them, or name another checkpoint: {error}"
+        ) from error
+    card = model_card(run, checkpoint, source, name=out.name, adapter=adapter)
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        # Built aside and then moved, so that a failure leaves no half of a model.
+        with tempfile.TemporaryDirectory(dir=out if out.exists() else out.parent, prefix=".export-") as aside:
+            draft = Path(aside, "model")
+            source.tokenizer.save_pretrained(draft)
+            (draft / "README.md").write_text(card, encoding="utf-8")
+            if model is None:
+                for file in _ADAPTER_FILES:
+                    shutil.copyfile(checkpoint / file, draft / file)
+            else:
+                model.save_pretrained(draft)
+            _require_empty(out, apart_from=Path(aside))
+            if out.exists():  # it may be a mount point or a shell's working folder, so it stays
+                for path in draft.iterdir():
+                    path.rename(out / path.name)
+            else:
+                draft.rename(out)
+    except (OSError, SafetensorError) as error:
+        raise RedinkError(
+            f"Cannot export to {out}: {error}. Free some space, or name another folder."
+        ) from error
+
+
+def _require_empty(out: Path, apart_from: Path | None = None) -> None:
+    if out.exists() and not (out.is_dir() and all(path == apart_from for path in out.iterdir())):
+        raise InputError(f"{out} already exists, and export overwrites nothing. Name a new or empty folder.")

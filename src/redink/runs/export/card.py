@@ -1,0 +1,130 @@
+"""The model card of an export: what was trained, how it scored and how to prompt it."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from redink.config import PromptConfig
+from redink.recipes import apply_overrides
+from redink.runs.folder import RunFolder, step_of
+from redink.runs.origin import saved_recipe
+from redink.runs.report.overview import figure
+from redink.terminal import printable
+
+if TYPE_CHECKING:
+    from redink.model.source import ModelSource
+
+_LOCAL_PATH = re.compile(r"(/|[A-Za-z]:\\).*[/\\](?=[^\n]+$)")
+
+
+def model_card(run: RunFolder, checkpoint: Path, source: "ModelSource", *, name: str, adapter: bool) -> str:
+    recipe = saved_recipe(run)
+    algorithm = str(recipe.get("algorithm", "grpo"))
+    base = source.base if source.adapter else str(recipe.get("model"))
+    metadata = {"library_name": "peft" if adapter else "transformers", "pipeline_tag": "text-generation"}
+    if not Path(base).is_absolute():
+        metadata |= {"base_model": base, "base_model_relation": "adapter" if adapter else "finetune"}
+    prompt = apply_overrides(PromptConfig, recipe.get("prompt") or {}, ())
+    max_tokens = (recipe.get("rollout") or {}).get("max_tokens", 256)
+    # A card gets published, and the layout of its owner's disk is nobody's business.
+    shown = {key: value if key == "prompt" else _without_folders(value) for key, value in recipe.items()}
+    shown.pop("out", None)
+    sections = [
+        f"---\n{_yaml(metadata | {'tags': ['redink', algorithm]})}---",
+        f"# {_code(name)}",
+        f"{'A LoRA adapter for' if adapter else 'A fine-tuned'} {_code(_without_folders(base))}, "
+        f"trained with redink by {_code(algorithm)} for {step_of(checkpoint)} steps.",
+        "## Result",
+        _result(run, checkpoint),
+        "## Use",
+        "This prompts the model as training did. Put your task's own text in place of each `{field}`.",
+        _block("python", _usage(name, prompt, max_tokens, source, adapter=adapter)),
+        "## Recipe",
+        _block("yaml", _yaml(shown)),
+    ]
+    return printable("\n\n".join(sections)) + "\n"
+
+
+def _result(run: RunFolder, checkpoint: Path) -> str:
+    summary = run.summary()
+    if not summary or not summary.get("gain") or Path(summary["checkpoint"]).name != checkpoint.name:
+        return "This checkpoint has not been measured on test tasks."
+    metric = summary["metric"]
+    before, after = (figure(summary[when]["value"], metric) for when in ("before", "after"))
+    mean, low, high = (figure(summary["gain"][key], metric, signed=True) for key in ("mean", "low", "high"))
+    return (
+        "| metric | test tasks | before | after | change (95% interval, paired by task) |\n"
+        "|---|---|---|---|---|\n"
+        f"| {metric} | {summary['after']['n']} | {before} | {after} | {mean} ({low} to {high}) |\n\n"
+        f"Measured at the end of training, with seed {saved_recipe(run).get('seed', 0)}, before the export."
+    )
+
+
+def _usage(name: str, prompt: PromptConfig, max_tokens: int, source: "ModelSource", *, adapter: bool) -> str:
+    """A program that lays out the prompt as the rollout's codec does."""
+    trust = ", trust_remote_code=True" if source.trust_remote_code else ""
+    if prompt.chat and source.tokenizer.chat_template:
+        system = f'{{"role": "system", "content": {prompt.system!r}}}, ' if prompt.system else ""
+        text = (
+            f'messages = [{system}{{"role": "user", "content": request}}]\n'
+            "text = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)"
+        )
+    else:
+        system = repr(prompt.system + "\n\n") + " + " if prompt.system else ""
+        newline = '.removesuffix("\\n") + "\\n"' if prompt.opening else ""
+        text = f"text = {system}request{newline}"
+    # The codec gives a prompt exactly one beginning-of-text token, which many templates write themselves.
+    add_bos = not (prompt.chat and source.tokenizer.chat_template and _template_writes_bos(source.tokenizer))
+    stop = f", stop_strings={prompt.stop!r}, tokenizer=tokenizer" if prompt.stop else ""
+    return f"""\
+from transformers import AutoModelForCausalLM, AutoTokenizer{"  # with peft installed" if adapter else ""}
+
+folder = {name!r}
+tokenizer = AutoTokenizer.from_pretrained(folder{trust})
+model = AutoModelForCausalLM.from_pretrained(folder{trust})
+
+request = {prompt.template!r}
+opening = {prompt.opening!r}
+{text}
+inputs = tokenizer(text + opening, add_special_tokens={add_bos}, return_tensors="pt")
+output = model.generate(
+    **inputs, max_new_tokens={max_tokens}, do_sample=False, repetition_penalty=1.0{stop}
+)
+print(opening + tokenizer.decode(output[0, inputs.input_ids.shape[1] :], skip_special_tokens=True))
+"""
+
+
+def _template_writes_bos(tokenizer: Any) -> bool:
+    text = tokenizer.apply_chat_template([{"role": "user", "content": "a"}], tokenize=False)
+    return bool(tokenizer.bos_token) and text.startswith(tokenizer.bos_token)
+
+
+def _without_folders(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_folders(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_folders(item) for item in value]
+    if isinstance(value, str) and (folders := _LOCAL_PATH.match(value)):
+        return value[folders.end() :]
+    return value
+
+
+def _yaml(values: dict[str, Any]) -> str:
+    return yaml.safe_dump(values, sort_keys=False, allow_unicode=True, width=110)
+
+
+def _fence(text: str, shortest: int) -> str:
+    """More backticks than `text` has in a row, so that nothing in it can close the fence."""
+    return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _code(text: str) -> str:
+    fence, line = _fence(text, 1), " ".join(text.split())
+    return f"{fence} {line} {fence}" if "`" in line else f"`{line}`"
+
+
+def _block(language: str, text: str) -> str:
+    fence = _fence(text, 3)
+    return f"{fence}{language}\n{text}{fence}"

@@ -1,0 +1,142 @@
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+import torch
+import yaml
+from commands import run_command
+from peft import PeftModel
+from safetensors.torch import load_file
+from tiny import save_tiny_model
+from transformers import AutoModelForCausalLM, PreTrainedModel
+from tuned_runs import PROMPT, make_tuned_run
+
+from redink import InputError, RedinkError
+from redink.cli.export import export
+from redink.cli.generate import generate
+
+IDS = torch.arange(2, 40)[None]
+
+
+def logits(model):
+    with torch.no_grad():
+        return model(IDS).logits
+
+
+def load(folder):
+    return AutoModelForCausalLM.from_pretrained(folder)
+
+
+def card_program(folder):
+    return re.search(r"^(`{3,})python\n(.*?)^\1$", (folder / "README.md").read_text(), re.S | re.M)[2]
+
+
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory, tiny_model):
+    return make_tuned_run(tmp_path_factory.mktemp("export") / "run", tiny_model)
+
+
+def test_merged_weights_need_neither_redink_nor_peft(tuned, tiny_model, tmp_path):
+    run, model = tuned
+    run_command(export, run, tmp_path / "out")
+    program = (
+        "import json, sys; sys.modules.update(redink=None, peft=None)\n"
+        "import torch, transformers\n"
+        "assert transformers.AutoTokenizer.from_pretrained('out').chat_template\n"
+        "model = transformers.AutoModelForCausalLM.from_pretrained('out')\n"
+        f"print(json.dumps(model(torch.tensor({IDS.tolist()})).logits.tolist()))"
+    )
+    output = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path)
+    torch.testing.assert_close(torch.tensor(json.loads(output)), logits(model), atol=1e-4, rtol=0)
+    assert (logits(model) - logits(load(tiny_model))).abs().max() > 0.1
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("architecture", "targets"),
+    [
+        ("gpt2", "all-linear"),
+        ("llama", None),
+        ("llama", ["lm_head"]),
+        ("llama", ["embed_tokens"]),
+        ("llama", ["embed_tokens", "lm_head"]),
+    ],
+)
+def test_logits_match_with_tied_embeddings(tmp_path, architecture, targets):
+    base = save_tiny_model(tmp_path / "base", architecture, tie_word_embeddings=True)
+    run, model = make_tuned_run(tmp_path / "run", base, targets=targets)
+    run_command(export, run, tmp_path / "out")
+    torch.testing.assert_close(logits(load(tmp_path / "out")), logits(model), atol=1e-4, rtol=0)
+
+
+def test_adapter_alone(tuned, tiny_model, tmp_path):
+    run, model = tuned
+    run_command(export, run, tmp_path, "--adapter")
+    assert [path.name for path in tmp_path.glob("*.safetensors")] == ["adapter_model.safetensors"]
+    assert not list(tmp_path.glob(".*"))
+    torch.testing.assert_close(logits(PeftModel.from_pretrained(load(tiny_model), tmp_path)), logits(model))
+    torch.testing.assert_close(logits(load(tmp_path)), logits(model))
+
+
+def test_bfloat16(tuned, tmp_path):
+    run_command(export, tuned[0], tmp_path, "dtype=bfloat16")
+    assert {weight.dtype for weight in load_file(tmp_path / "model.safetensors").values()} == {torch.bfloat16}
+
+
+@pytest.mark.parametrize("prompt", [PROMPT, PROMPT | {"chat": False}, {}], ids=["chat", "plain", "bare"])
+def test_the_cards_program_answers_as_generate_does(tiny_model, tmp_path, monkeypatch, capsys, prompt):
+    run, _ = make_tuned_run(tmp_path / "run", tiny_model, prompt=prompt)
+    run_command(export, run, tmp_path / "out")
+    expected = json.loads(run_command(generate, run, "add two numbers", "--json"))["response"]
+    monkeypatch.chdir(tmp_path)
+    capsys.readouterr()
+    exec(card_program(tmp_path / "out").replace("{prompt}", "add two numbers"), {})
+    assert capsys.readouterr().out == expected + "\n"
+
+
+def test_card_gives_the_result_of_the_tested_checkpoint_only(tuned, tmp_path):
+    run, _ = tuned
+    run_command(export, run, tmp_path / "best")
+    run_command(export, run / "checkpoints/step-000001", tmp_path / "early")
+    best, early = ((tmp_path / name / "README.md").read_text() for name in ("best", "early"))
+    assert "| pass@1 | 64 | 25.0% | 75.0% | +50.0 (+38.0 to +60.0) |" in best
+    assert "not been measured" in early and "75.0%" not in early
+    assert yaml.safe_load(best.split("---\n")[1])["library_name"] == "transformers"
+    assert str(run.parent.parent) not in best
+
+
+def test_nothing_is_overwritten(tuned, tmp_path):
+    (tmp_path / "README.md").write_text("mine")
+    for out in (tmp_path, tmp_path / "README.md"):
+        with pytest.raises(InputError, match="overwrites nothing"):
+            run_command(export, tuned[0], out)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"README.md": "mine"}
+
+
+def test_a_full_disk_leaves_nothing(tuned, tmp_path, monkeypatch):
+    def full(*args, **kwargs):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(PreTrainedModel, "save_pretrained", full)
+    with pytest.raises(RedinkError, match="No space left"):
+        run_command(export, tuned[0], tmp_path / "out")
+    assert not list(tmp_path.iterdir())
+
+
+def test_refusals(tuned, tiny_model, tmp_path):
+    full, _ = make_tuned_run(tmp_path / "full", tiny_model, targets=None)
+    damaged, _ = make_tuned_run(tmp_path / "damaged", tiny_model)
+    (damaged / "checkpoints/step-000002/adapter_model.safetensors").write_bytes(b"cut")
+    for run, extra, message in [
+        (tiny_model, [], "not a run"),
+        (full, ["--adapter"], "has no adapter"),
+        (damaged, [], "name another checkpoint"),
+        (damaged, ["--adapter"], "name another checkpoint"),
+        (tuned[0], ["dtyp=bfloat16"], "Did you mean 'dtype'"),
+        (tuned[0], ["dtype=bfloat16", "--adapter"], "as it was saved"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            run_command(export, run, tmp_path / "out", *extra)
+    assert not (tmp_path / "out").exists()
