@@ -20,9 +20,9 @@ from redink.runs.report import write_report
 
 ANSWERS, TOKENS = 32, 192  # a step, and an answer: the default rollout at its longest
 METRICS = (
-    "reward reward_std reward/tests reward/lint pass_rate length truncated entropy kl kl_sequence kl_coef loss "
-    "loss/policy loss/kl clip_fraction grad_norm lr skipped_updates logprob_gap logprob_gap_max no_signal "
-    "stuck faults time/step time/sample time/grade time/reference time/credit time/update"
+    "reward reward_std reward/tests reward/lint pass_rate length truncated entropy kl kl_sequence kl_coef "
+    "loss loss/policy loss/kl clip_fraction grad_norm lr skipped_updates logprob_gap logprob_gap_max "
+    "no_signal stuck faults time/step time/sample time/grade time/reference time/credit time/update"
 )
 REPEATS = 5
 DRAWN = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"

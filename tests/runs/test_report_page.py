@@ -166,7 +166,7 @@ def test_text_stays_text(show, tmp_path):
         assert page.evaluate("window.ran") is None
         assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)
     assert page.locator(".text .line").text_content() == HOSTILE + r"\u202e\u001b\ud83d"
-    for selector in ("#alerts", "figcaption", ".prompt", ".text .remark", ".verdict", "#list", "#tip"):
+    for selector in ("#alerts", "#learning", ".prompt", ".text .remark", ".verdict", "#list", "#tip"):
         expect(page.locator(selector)).to_contain_text(HOSTILE)
 
 

@@ -1,7 +1,9 @@
 """Both trackers, for real and offline: what they wrote is read back with their own formats."""
 
 import json
+import signal
 import struct
+import subprocess
 import sys
 
 import pytest
@@ -78,14 +80,21 @@ def wandb_records(run):
                 record = b""
 
 
-def read_wandb(run):
-    series = {}
+def wandb_runs(run):
+    """The series of each W&B run, oldest first. Sittings that share an id are one run."""
+    runs = {}
     for record in wandb_records(run):
+        if record.HasField("run"):
+            series = runs.setdefault(record.run.run_id, {})
         row = {item.key or item.nested_key[0]: json.loads(item.value_json) for item in record.history.item}
         for key, value in row.items():
             if not key.startswith("_") and key != "train/global_step":
                 series.setdefault(key, []).append((row["train/global_step"], value))
-    return series
+    return list(runs.values())
+
+
+def read_wandb(run):
+    return wandb_runs(run)[-1]
 
 
 READERS = {"tensorboard": read_tensorboard, "wandb": read_wandb}
@@ -99,15 +108,41 @@ def test_names_and_values(tmp_path):
     assert read_tensorboard(run) == read_wandb(run) == expected
 
 
+def assert_each_step_once(run, steps):
+    for read in READERS.values():
+        assert read(run)["train/reward"] == [(step, step) for step in range(1, steps + 1)]
+        assert [step for step, _ in read(run)["eval/valid"]] == list(range(steps + 1))
+
+
 def test_resume_neither_doubles_nor_drops_a_step(tmp_path):
     run = RunFolder(tmp_path)
-    train(run, [], start=0, stop=2)  # trackers are added later, and get the earlier steps too
-    train(run, list(READERS), start=2, stop=5)
-    train(run, list(READERS), start=3, stop=7)
-    for read in READERS.values():
-        assert read(run)["train/reward"] == [(step, step) for step in range(1, 8)]
-        assert [step for step, _ in read(run)["eval/valid"]] == list(range(8))
-    assert len({record.run.run_id for record in wandb_records(run) if record.HasField("run")}) == 1
+    train(run, [], start=0, stop=2)  # trackers that are added later get the earlier steps too
+    train(run, list(READERS), start=2, stop=4)
+    train(run, list(READERS), start=4, stop=6)
+    assert_each_step_once(run, 6)
+    assert len(wandb_runs(run)) == 1
+    train(run, list(READERS), start=3, stop=5)  # from an earlier checkpoint
+    assert_each_step_once(run, 5)
+
+
+def test_resume_after_a_kill(tmp_path):
+    run = RunFolder(tmp_path)
+    train(run, list(READERS), start=0, stop=2)
+    program = """
+import os, signal, redink
+from redink.runs.folder import RunFolder
+from redink.runs.trackers import open_trackers
+config = redink.Config(model="m", data="d")
+with open_trackers(["tensorboard", "wandb"], RunFolder("."), config, start_step=2) as log:
+    for step in (3, 4, 5):
+        log({"step": step, "reward": step})
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
+    assert subprocess.run([sys.executable, "-c", program], cwd=tmp_path).returncode == -signal.SIGKILL
+    for step in (3, 4):
+        append_line(run.metrics_file, LINE | {"step": step, "reward": step})
+    train(run, list(READERS), start=4, stop=6)
+    assert_each_step_once(run, 6)
 
 
 def test_tensorboard_has_each_step_at_once(tmp_path):

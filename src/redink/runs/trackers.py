@@ -115,15 +115,20 @@ def _tensorboard(run: RunFolder, config: Config, history: Sequence[Metrics]) -> 
 def _wandb(run: RunFolder, config: Config, history: Sequence[Metrics]) -> Iterator[Log]:
     import wandb
 
-    # W&B cannot take a step back, so a resumed run keeps its id and sends only what is new to W&B.
-    state_file = run.path / "wandb.json"
-    state = read_json(state_file) if state_file.is_file() else {"id": uuid.uuid4().hex[:12], "step": 0}
+    # W&B cannot take a step back, and a killed process loses what W&B had buffered. So its run goes on only
+    # if it was closed with no step past the checkpoint. Otherwise a new one gets the whole history.
+    closed_file = run.path / "wandb.json"
+    closed = read_json(closed_file) if closed_file.is_file() else None
+    if closed and history and closed["step"] <= history[-1]["step"]:
+        identity, sent = closed["id"], closed["step"]
+    else:
+        identity, sent = uuid.uuid4().hex[:12], 0
     try:
         tracker = wandb.init(
             project=os.environ.get("WANDB_PROJECT", "redink"),
             name=os.environ.get("WANDB_NAME", run.path.resolve().name),
-            id=state["id"],
-            resume="allow" if state["step"] else None,
+            id=identity,
+            resume="allow" if sent else None,
             dir=run.path,
             config=config.model_dump(mode="json", fallback=str),
             reinit="create_new",  # leaves alone a W&B run that the caller has open
@@ -135,18 +140,25 @@ def _wandb(run: RunFolder, config: Config, history: Sequence[Metrics]) -> Iterat
             "WANDB_MODE=offline."
         ) from error
 
-    def log(metrics: Metrics) -> None:
-        if metrics["step"] > state["step"]:
-            for step, scalars in _scalars(metrics):
-                tracker.log(scalars | {"train/global_step": step}, step=step, commit=True)
-            state["step"] = metrics["step"]
-            write_json(state_file, state)
+    closed_file.unlink(missing_ok=True)
 
-    with tracker:
+    def log(metrics: Metrics) -> None:
+        nonlocal sent
+        for step, scalars in _scalars(metrics):
+            tracker.log(scalars | {"train/global_step": step}, step=step, commit=True)
+        sent = metrics["step"]
+
+    failed = True
+    try:
         tracker.define_metric("*", step_metric="train/global_step")
         for line in history:
-            log(line)
+            if line["step"] > sent:
+                log(line)
         yield log
+        failed = False
+    finally:
+        tracker.finish(exit_code=int(failed))
+        write_json(closed_file, {"id": identity, "step": sent})
 
 
 _TRACKERS = {"tensorboard": _tensorboard, "wandb": _wandb}
