@@ -5,7 +5,7 @@ import random
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from verifiers.marking import fenced, grade_all
+from verifiers.marking import fenced, grade, grade_all, spans, unmarked
 
 from redink.config import Source
 from redink.data.loading import load_tasks
@@ -128,3 +128,13 @@ def test_real_solutions_are_valid_and_match_their_own_flow(shared_data):
     traced = [grade_all("dataflow", [s], data={"solution": s}, is_program=True)[0] for s in solutions]
     assert {verdict.score for verdict in traced if verdict} == {1}
     assert traced.count(None) < len(traced) / 100
+
+
+@pytest.mark.parametrize(
+    ("reward", "last_line"),
+    [("syntax", "return é + «/» 2"), ("lint", "return é + «missing»"), ("dataflow", "return «é»")],
+)
+def test_a_block_inside_a_markdown_list_is_read_without_its_margin(reward, last_line):
+    text = f"1. Write it:\r\n   ```python\r\n   def solve(é):\r\n\r\n       {last_line}\r\n   ```"
+    answer, expected = unmarked(text)
+    assert spans(grade(reward, answer, data={"solution": "def solve(a):\n    return a"})) == expected

@@ -128,6 +128,7 @@ def test_an_ambiguous_grammar_gives_up_in_time(monkeypatch):
         ({}, "exactly one of"),
         ({"lark": SQL, "json_schema": PET}, "exactly one of"),
         ({"file": "nowhere.lark"}, "cannot read nowhere"),
+        ({"json_schema": {"maximum": float("inf")}}, "not valid JSON"),
         ({"lark": "start: missing"}, 'unknown name: "missing"'),
         ({"json_schema": {"uniqueItems": True}}, "uniqueItems"),
     ],

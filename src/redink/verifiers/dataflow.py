@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from redink.config import SandboxConfig, Section
-from redink.records import Attempt, Mark, Task, Verdict
+from redink.records import Attempt, Task, Verdict
 from redink.terminal import note
 from redink.verifiers.lines import Lines
 from redink.verifiers.options import read_options
@@ -161,17 +161,17 @@ class DataflowVerifier(Verifier):
             flows = _Tracer(parsed.tree).flows
         except RecursionError:
             return Verdict(score=0.0, message="the program is nested too deeply to trace")
-        lines, unmatched, matched = Lines(parsed.program.text), wanted.copy(), []
+        lines, unmatched, matched = Lines(parsed.code.text), wanted.copy(), []
         for flow, name in flows:
             if unmatched[flow]:
                 unmatched[flow] -= 1
                 matched.append(name)
         marks = [
-            Mark(
-                start=parsed.program.start + lines.offset_of_byte(name.lineno, name.col_offset),
-                end=parsed.program.start + lines.offset_of_byte(name.lineno, name.end_col_offset or 0),
-                value=1.0,
-                message="flows as in the solution",
+            parsed.code.mark(
+                lines.offset_of_byte(name.lineno, name.col_offset),
+                lines.offset_of_byte(name.lineno, name.end_col_offset or 0),
+                1.0,
+                "flows as in the solution",
             )
             for name in sorted(set(matched), key=lambda name: (name.lineno, name.col_offset))
         ]

@@ -3,7 +3,7 @@
 import json
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from redink.data.text import open_text
 from redink.errors import InputError
@@ -22,6 +22,8 @@ def read_text_document(path: Path) -> str:
         text = file.read(MAX_DOCUMENT_CHARS + 1)
     if len(text) > MAX_DOCUMENT_CHARS:
         raise InputError(f"{path} is over {MAX_DOCUMENT_CHARS:,} characters long. Is it the right file?")
+    if not text.strip():
+        raise InputError(f"{path} is empty. Is it the right file?")
     for line in notes:
         note(line)
     return text.rstrip("\x1a")  # DOS's end-of-file mark
@@ -31,15 +33,19 @@ def read_json_document(path: Path) -> dict[str, Any]:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         members: dict[str, Any] = {}
         for key, value in pairs:
-            if members.setdefault(key, value) != value:
+            if key in members and members[key] != value:
                 raise InputError(f"{path} sets '{key}' twice. Keep one.")
+            members[key] = value
         return members
+
+    def refuse(constant: str) -> NoReturn:
+        raise InputError(f"{path} holds {constant}, which JSON does not allow. Write a number.")
 
     text = read_text_document(path)
     for extra in (_COMMENT, _LAST_COMMA):  # blanked, so that rows and columns stay true
         text = extra.sub(lambda found: found[1] or re.sub(".", " ", found[0]), text)
     try:
-        document = json.loads(text, object_pairs_hook=without_repeats)
+        document = json.loads(text, object_pairs_hook=without_repeats, parse_constant=refuse)
     except json.JSONDecodeError as error:
         raise InputError(
             f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). Fix it."

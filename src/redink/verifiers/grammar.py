@@ -48,12 +48,7 @@ class GrammarVerifier(Verifier):
         source = _read_source(read_options("grammar", GrammarOptions, options))
         self._schema = None if isinstance(source, str) else source
         self._name = "grammar" if self._schema is None else "schema"
-        if isinstance(source, str):
-            grammar = LLMatcher.grammar_from_lark(source)
-        else:
-            grammar = LLMatcher.grammar_from_json_schema(
-                json.dumps(source, default=str), defaults={"json_allow_general_unicode_escapes": True}
-            )
+        grammar = LLMatcher.grammar_from_lark(source) if isinstance(source, str) else _grammar_of(source)
         tokenizer = LLTokenizer("byte")  # so that nothing depends on the model
         is_error, messages = LLMatcher.validate_grammar_with_warnings(grammar, tokenizer)
         summary = " ".join(" ".join(messages).split())
@@ -135,6 +130,14 @@ def _read_source(options: GrammarOptions) -> str | dict[str, Any]:
         return read_json_document(path)
     text = read_text_document(path)
     return read_json_document(path) if text.lstrip().startswith("{") else text
+
+
+def _grammar_of(schema: Mapping[str, Any]) -> str:
+    try:
+        text = json.dumps(schema, allow_nan=False, default=str)  # YAML reads 2024-01-01 as a date
+        return LLMatcher.grammar_from_json_schema(text, defaults={"json_allow_general_unicode_escapes": True})
+    except ValueError as error:
+        raise InputError(f"rewards.grammar: the schema is not valid JSON ({error}). Fix it.") from None
 
 
 def _offered(answer: str) -> tuple[int, int]:

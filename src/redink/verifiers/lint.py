@@ -8,8 +8,8 @@ from typing import Any
 
 from redink.config import SandboxConfig, Section, Share
 from redink.errors import InputError
-from redink.records import Attempt, Mark, Task, Verdict, fault
-from redink.verifiers.code import Program
+from redink.records import Attempt, Task, Verdict, fault
+from redink.verifiers.lines import Excerpt
 from redink.verifiers.options import Words, read_options
 from redink.verifiers.parsing import Flaw, parse
 from redink.verifiers.protocol import Verifier, failed
@@ -61,30 +61,26 @@ class LintVerifier(Verifier):
 
     def grade(self, attempts: Sequence[Attempt]) -> list[Verdict]:
         results = [read_program(attempt) for attempt in attempts]
-        programs = list(dict.fromkeys(r.program.text for r in results if isinstance(r, Parsed)))
+        programs = list(dict.fromkeys(r.code.text for r in results if isinstance(r, Parsed)))
         try:
             findings = dict(zip(programs, self._ruff.check(programs), strict=True))
         except RuffError as error:
             return [fault(str(error))] * len(attempts)
         return [
-            self._judge(attempt.task, r.program, findings[r.program.text]) if isinstance(r, Parsed) else r
+            self._judge(attempt.task, r.code, findings[r.code.text]) if isinstance(r, Parsed) else r
             for attempt, r in zip(attempts, results, strict=True)
         ]
 
-    def _judge(self, task: Task, program: Program, findings: list[Finding] | None) -> Verdict:
+    def _judge(self, task: Task, code: Excerpt, findings: list[Finding] | None) -> Verdict:
         if findings is None:
             return failed("error", "the program is nested too deeply for Ruff to check")
         declared = {*self._options.builtins, *_declared_by(task)} if findings else set()
         marks = []
         for found in findings:
             weight = self._options.weights.of(found.code)
-            is_declared = not declared.isdisjoint(("*", program.text[found.start : found.end]))
+            is_declared = not declared.isdisjoint(("*", code.text[found.start : found.end]))
             if weight and not (found.code == _UNDEFINED_NAME and is_declared):
-                start = program.start + min(found.start, len(program.text) - 1)
-                end = max(program.start + found.end, start + 1)
-                marks.append(
-                    Mark(start=start, end=end, value=-weight, message=f"{found.code} {found.message}")
-                )
+                marks.append(code.mark(found.start, found.end, -weight, f"{found.code} {found.message}"))
         # Not divided by length, so that padding cannot dilute a finding.
         return Verdict(score=1 / (1 - sum(mark.value for mark in marks)), passed=not marks, marks=marks)
 

@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from redink.verifiers.lines import Lines, with_newlines
@@ -22,6 +23,7 @@ _UNREADABLE = re.compile("[\0\ud800-\udfff]")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 _HALF_TOKEN_BACKWARDS = re.compile(r"\w+|[-+][eE](?=[\d.])|\.\.?|[!-]")  # as in `whi`, `1e-`, `..` and `!`
 _ABOUT_A_STRING = ("f-string", "(unicode error)", "(value error)", "bytes can only")
+_SHORT = 8000  # characters
 _TRIAL_SECONDS = 3
 _TRIAL = "import sys\ntry: compile(sys.stdin.buffer.read().decode(), '', 'exec')\nexcept SyntaxError: pass"
 
@@ -36,6 +38,11 @@ class Flaw:
 
 
 def parse(text: str) -> ast.Module | Flaw:
+    """The tree is shared, so it must not be changed."""
+    return _parse_once(text) if len(text) <= _SHORT else _parse(text)
+
+
+def _parse(text: str) -> ast.Module | Flaw:
     if len(text) > MAX_PROGRAM_CHARS:
         return Flaw(f"the program is longer than {MAX_PROGRAM_CHARS:,} characters")
     if found := _UNREADABLE.search(text):
@@ -50,10 +57,13 @@ def parse(text: str) -> ast.Module | Flaw:
         _compile(source)  # some errors, such as `return` outside a function, are found only now
     except SyntaxError as error:
         span = _parser_span(error, source, Lines(text)) if tree is None else _tree_span(error, Lines(text))
-        return Flaw(error.msg, _visible(text, *span), parsed=tree is not None)
+        return Flaw(error.msg, span, parsed=tree is not None)
     except (RecursionError, MemoryError, ValueError, SystemError):
         return too_deep
     return tree
+
+
+_parse_once = lru_cache(maxsize=256)(_parse)  # several rewards read the same batch
 
 
 def can_continue(text: str) -> bool:
@@ -99,7 +109,7 @@ def _could_be_costly(source: str) -> bool:
     """Long chains and deep brackets strain the parser, and each nested `finally` doubles the bytecode."""
     steps = (1 if bracket in "([{" else -1 for bracket in re.findall(r"[][(){}]", source))
     depth = max(itertools.accumulate(steps, lambda depth, step: max(depth + step, 0), initial=0))
-    return len(source) > 8000 or depth > 12 or source.count("finally") > 4
+    return len(source) > _SHORT or depth > 12 or source.count("finally") > 4
 
 
 def _survives_trial(source: str) -> bool:
@@ -147,9 +157,3 @@ def _bad_string(source: str, lines: Lines) -> tuple[int, int] | None:
                 return start, end
             return start + at, start + at + len(field)
     return None
-
-
-def _visible(text: str, start: int, end: int) -> tuple[int, int]:
-    """At least one character: for something missing, the one that stands in its place, or else the last."""
-    start = min(start, len(text) - 1)
-    return start, max(end, start + 1)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from redink.config import SandboxConfig, Section
-from redink.records import Attempt, Mark, Verdict
+from redink.records import Attempt, Verdict
 from redink.verifiers.code import Program, find_program
+from redink.verifiers.lines import Excerpt
 from redink.verifiers.options import read_options
 from redink.verifiers.parsing import Flaw, can_continue, parse
 from redink.verifiers.protocol import CUT_OFF, Verifier, failed
@@ -15,7 +16,7 @@ from redink.verifiers.protocol import CUT_OFF, Verifier, failed
 
 @dataclass(frozen=True)
 class Parsed:
-    program: Program
+    code: Excerpt
     tree: ast.Module
 
 
@@ -33,20 +34,20 @@ def read_program(attempt: Attempt) -> Parsed | Verdict:
     if program is None:
         return CUT_OFF if attempt.truncated else failed("no_answer", "the answer holds no program")
     cut_off = attempt.truncated and not answer[program.end :].strip()
-    tree = parse(program.text)
+    code = Excerpt(answer, program.start, program.end)
+    tree = parse(code.text)
     if isinstance(tree, Flaw):
         if tree.span is None:
             return failed("error", tree.message)
-        settled = tree.parsed and tree.span[1] < len(program.text)
-        if cut_off and not settled and can_continue(answer[program.start :]):
+        settled = tree.parsed and tree.span[1] < len(code.text)
+        if cut_off and not settled and can_continue(code.text + answer[program.end :]):
             return CUT_OFF
-        start, end = (program.start + offset for offset in tree.span)
-        return failed("error", tree.message, Mark(start=start, end=end, value=-1.0, message=tree.message))
+        return failed("error", tree.message, code.mark(*tree.span, -1.0, tree.message))
     # Writing nothing is the easiest way to be valid and clean, so it must not pay.
     asked_for = [node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == entry_point]
     if all(map(_is_idle, asked_for[-1:] or tree.body)):
         return CUT_OFF if cut_off else failed("no_answer", "the program does nothing")
-    return Parsed(program, tree)
+    return Parsed(code, tree)
 
 
 def _is_idle(statement: ast.stmt) -> bool:
