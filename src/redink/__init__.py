@@ -11,11 +11,19 @@ from redink.records import Mark, Task, Verdict
 
 if TYPE_CHECKING:
     from redink.config import Config
+    from redink.evaluation.api import evaluate
+    from redink.grading import grade
+    from redink.training import train
 
-__all__ = ["Config", "InputError", "Mark", "RedinkError", "Task", "Verdict"]
+__all__ = ["Config", "InputError", "Mark", "RedinkError", "Task", "Verdict", "evaluate", "grade", "train"]
 
 # Imported on first use, so that grading and `--help` never wait for torch.
-_LAZY = {"Config": "redink.config"}
+_LAZY = {
+    "Config": "redink.config",
+    "evaluate": "redink.evaluation.api",
+    "grade": "redink.grading",
+    "train": "redink.training",
+}
 
 
 def __getattr__(name: str) -> Any:

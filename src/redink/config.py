@@ -166,7 +166,7 @@ class CriticConfig(Section):
     separate: bool = False  # an adapter of its own, rather than a head on the policy's trunk
     coef: NonNegative = 0.1
     clip: Positive | None = 0.2
-    lr: NonNegative = 1e-3  # of the value head
+    lr: NonNegative = 1e-2  # of the value head
     warmup: Annotated[int, Field(ge=0)] = 0
 
 
@@ -259,6 +259,10 @@ class Config(Section):
             raise ValueError("both steps and epochs are set; keep one")
         if self.algorithm == "sft":
             return self
+        if self.critic.separate and self.lora is None and self.algorithm == "ppo":
+            raise ValueError("critic.separate is a second adapter; set lora, or critic.separate=false")
+        if self.credit.use is not None and self.credit.rule != "dense":
+            raise ValueError("credit.use takes the place of the dense rule; set credit=dense")
         estimator = self.advantage.estimator or PRESETS[self.algorithm]["advantage"]["estimator"]
         if self.rollout.group < 2 and estimator != "gae" and self.advantage.use is None:
             raise ValueError(

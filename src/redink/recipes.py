@@ -171,7 +171,7 @@ def _parse_override(override: str) -> dict[str, Any]:
     return value
 
 
-_TEXT_KEYS = ("model", "out", "prompt.system", "prompt.template", "prompt.opening")
+_TEXT_KEYS = ("model", "out", "prompt.system", "prompt.template", "prompt.opening", "prompt.demonstration")
 
 
 def _explain(section: type[BaseModel], problem: Mapping[str, Any]) -> str:

@@ -4,6 +4,13 @@ import sys
 
 import typer
 
+from redink.cli.eval import evaluate
+from redink.cli.export import export
+from redink.cli.generate import generate
+from redink.cli.grade import grade
+from redink.cli.report import report
+from redink.cli.tasks import tasks
+from redink.cli.train import check, train
 from redink.errors import InputError, RedinkError
 from redink.terminal import printable
 
@@ -13,6 +20,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+for command in (train, check, grade, evaluate, tasks, report, generate, export):
+    app.command("eval" if command is evaluate else None)(command)
 
 
 def main() -> None:

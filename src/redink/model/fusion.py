@@ -157,6 +157,9 @@ class Fusion:
     def __init__(self, model: nn.Module, dtype: torch.dtype) -> None:
         self._products = [_Product(modules) for modules in _find_products(model)]
         self._dtype = dtype
+        self.install()
+
+    def install(self) -> None:
         for product in self._products:
             if product.frozen:
                 product.install()

@@ -2,10 +2,10 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
@@ -26,6 +26,8 @@ from redink.model.scoring import PackedScorer, PlainScorer, Scorable, Scorer, Sc
 from redink.model.source import ModelSource, choose_device, choose_dtype
 
 _POLICY, _REFERENCE = "default", "reference"
+
+ScorableT = TypeVar("ScorableT", bound=Scorable)
 
 
 class Policy:
@@ -71,15 +73,51 @@ class Policy:
     def plan(self, sequences: Sequence[Scorable]) -> list[list[int]]:
         return self._scorer.plan(sequences, self.token_budget)
 
+    def passes(self, sequences: Sequence[ScorableT]) -> list[list[ScorableT]]:
+        return [[sequences[index] for index in indices] for indices in self.plan(sequences)]
+
     def score(self, sequences: Sequence[Scorable], temperature: float, *, entropy: bool = False) -> Scores:
         with self.autocast():
             return self._scorer.score(sequences, temperature, entropy=entropy)
 
-    @torch.no_grad()
-    def reference_logprobs(self, sequences: Sequence[Scorable], temperature: float) -> Tensor:
-        """Log-probs under the policy as the run found it, which includes an adapter that it came with."""
-        with self.autocast(), self.adapter(_REFERENCE if self.source.adapter else None):
-            return self._starting.score(sequences, temperature).logprobs
+    @contextmanager
+    def reference(self) -> Iterator[Callable[[Sequence[Scorable], float], Tensor]]:
+        """Gives log-probs under the policy as the run found it, which includes an adapter that it came with."""
+        with torch.no_grad(), self.autocast(), self.adapter(_REFERENCE if self.source.adapter else None):
+            yield lambda sequences, temperature: self._starting.score(sequences, temperature).logprobs
+
+    def copy_adapter(self, name: str) -> dict[str, nn.Parameter]:
+        """A second adapter that starts as the policy's is now."""
+        self.peft.add_adapter(name, copy.deepcopy(self.peft.peft_config[_POLICY]))
+        self.peft.set_adapter(_POLICY)
+        self.model.eval()
+        everything = dict(self.model.named_parameters())
+        copies = {}
+        for own_name, own in self.parameters.items():
+            copy_name = ".".join(name if part == _POLICY else part for part in own_name.split("."))
+            copies[copy_name] = everything[copy_name]
+            copies[copy_name].data = own.detach().clone()
+        return copies
+
+    @contextmanager
+    def lora_dropout(self, seed: int) -> Iterator[None]:
+        """The adapter's dropout, for supervised training. The fused products know nothing of it."""
+        layers = [
+            m for n, m in self.model.named_modules() if isinstance(m, nn.Dropout) and "lora_dropout" in n
+        ]
+        with ExitStack() as stack:
+            if layers:
+                stack.enter_context(
+                    torch.random.fork_rng([self.device] if self.device.type == "cuda" else [])
+                )
+                torch.manual_seed(seed)
+                stack.callback(self.model.eval)
+                for layer in layers:
+                    layer.train()
+            if layers and self.fusion:
+                self.fusion.remove()
+                stack.callback(self.fusion.install)
+            yield
 
     @contextmanager
     def adapter(self, name: str | None) -> Iterator[None]:

@@ -1,10 +1,12 @@
 """The record of one attempt at a task, as tokens."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from redink.records import Attempt, StopReason, Task, Verdict
+from redink.verifiers.rubric import Rubric
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +50,29 @@ class Episode:
         """None until graded, and after a grader's fault."""
         return self.verdict.score if self.verdict else None
 
+    def record(self, step: int, advantages: Sequence[float] | None = None) -> dict[str, Any]:
+        """As the run folder stores it (docs/runs.md)."""
+        assert self.verdict is not None
+        last, verdict = self.attempt(), self.verdict
+        return {
+            "task_id": self.task.id,
+            "step": step,
+            "sample": self.sample,
+            "prompt": self.task.prompt,
+            "response": last.answer,
+            "stop": self.stop,
+            "truncated": last.truncated,
+            **{name: getattr(verdict, name) for name in ("score", "passed", "status", "message")},
+            "rewards": {name: part.score for name, part in self.parts.items()},
+            "marks": [
+                {name: getattr(mark, name) for name in ("start", "end", "value", "source", "message")}
+                for mark in verdict.marks
+            ],
+            "tokens": last.token_ids,
+            "spans": self.turns[-1].spans,
+            "advantages": None if advantages is None else [round(value, 4) for value in advantages],
+        }
+
     def attempt(self) -> Attempt:
         last = self.turns[-1]
         return Attempt(
@@ -56,3 +81,8 @@ class Episode:
             truncated=last.stop == "length",
             token_ids=self.tokens[last.start : last.start + len(last.spans)],
         )
+
+
+def graded(episodes: Sequence[Episode], rubric: Rubric) -> list[Episode]:
+    results = zip(episodes, rubric.grade([episode.attempt() for episode in episodes]), strict=True)
+    return [replace(episode, verdict=result.verdict, parts=result.parts) for episode, result in results]

@@ -1,7 +1,7 @@
 """Between text and tokens. Text is encoded once, on its way in; what was sampled is only ever decoded."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from jinja2 import TemplateError
@@ -29,13 +29,59 @@ class Codec:
 
     def encode_prompt(self, task: Task) -> tuple[int, ...]:
         """The prompt and the opening, with exactly one beginning-of-text token if the model uses one."""
-        # A lone surrogate (JSON allows them) would crash the tokenizer.
-        text = (self._render(task) + self.opening(task)).encode(errors="replace").decode()
-        tokens = self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
+        return self._encode_start(self._render(task) + self.opening(task), task)
+
+    def prompt_fits(self, task: Task, limit: float) -> bool:
+        # A token holds at least one byte, which spares encoding most prompts.
+        size = len((self._render(task) + self.opening(task)).encode(errors="replace")) + 2
+        return 2 < size <= limit or len(self.encode_prompt(task)) <= limit
+
+    def encode_demonstration(self, task: Task, stop_ids: frozenset[int]) -> tuple[tuple[int, ...], int]:
+        """The prompt followed by the answer to teach and its end, and where the taught tokens start."""
+        answer, opening = self.demonstration(task), self.opening(task)
+        opening = opening if answer.startswith(opening) else ""
+        prompt = self._encode_start(self._render(task) + opening, task)
+        tokens = self._encode_start(self._render(task) + answer, task)
+        if tokens[: len(prompt)] != prompt:  # a token lies across the boundary, where a sampler never has one
+            tokens = (*prompt, *self._encode(answer[len(opening) :]))
+        return (*tokens, self._end_of_turn(stop_ids)), len(prompt)
+
+    def demonstration(self, task: Task) -> str:
+        """The answer that a task comes with, laid out as the model should write it."""
+        if isinstance(task.data.get("completion"), str):
+            return task.data["completion"]
+        template = self._prompt.demonstration or "{solution}"
+        for name in _FIELD.findall(template):
+            if name != "prompt" and task.data.get(name) is None:
+                raise InputError(
+                    f"Task {task.id} has no '{name}' to learn from. Give it that, a `completion` or a last "
+                    "assistant message, or set prompt.demonstration to another field, such as '{answer}'."
+                )
+        return _fill(template, task, str.rstrip)
+
+    def _end_of_turn(self, stop_ids: frozenset[int]) -> int:
+        """Of several stop ids, the one that the chat template puts after an answer."""
+        if len(stop_ids) > 1 and self._prompt.chat and self._tokenizer.chat_template:
+            chat = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "\x01"}]
+            after = self._tokenizer.apply_chat_template(chat, tokenize=False).rpartition("\x01")[2]
+            if ends := [token for token in self._encode(after) if token in stop_ids]:
+                return ends[0]
+        if not stop_ids:
+            raise InputError("The model has no end-of-text token to teach. Set eos_token in its tokenizer.")
+        own = self._tokenizer.eos_token_id
+        return min(stop_ids) if own is None else own
+
+    def _encode_start(self, text: str, task: Task) -> tuple[int, ...]:
+        tokens = self._encode(text)
         tokens = tokens if tokens[:1] == self._bos else self._bos + tokens
         if not tokens:
             raise InputError(f"Task {task.id} has an empty prompt. Give it some text, or remove it.")
         return tuple(tokens)
+
+    def _encode(self, text: str) -> list[int]:
+        # A lone surrogate (JSON allows them) would crash the tokenizer.
+        text = text.encode(errors="replace").decode()
+        return self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
 
     def _render(self, task: Task) -> str:
         messages: list[Message]
@@ -103,11 +149,11 @@ class Codec:
         return self._decoder.decode(list(tokens), skip_special_tokens=True)
 
 
-def _fill(template: str, task: Task) -> str:
+def _fill(template: str, task: Task, tidy: Callable[[str], str] = str) -> str:
     """Replace `{name}` with the task's field of that name, or with nothing. Other braces are text."""
 
     def field(match: re.Match[str]) -> str:
         value = task.prompt if match[1] == "prompt" else task.data.get(match[1])
-        return "" if value is None else str(value)
+        return "" if value is None else tidy(str(value))
 
     return _FIELD.sub(field, template)

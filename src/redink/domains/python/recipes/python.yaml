@@ -9,6 +9,7 @@ prompt:
   template: "{prompt}"
   opening: "```python\n{signature}"
   stop: ["```"]
+  demonstration: "```python\n{solution}\n```"
 rollout: {prompts: 4, group: 8, max_tokens: 192, temperature: 1.0}
 lora: {rank: 16, alpha: 32}
 optim: {lr: 3.0e-4}

@@ -1,0 +1,69 @@
+"""From marks on characters to credit on tokens. Only this module knows both."""
+
+import itertools
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from redink.records import Mark
+from redink.rollout.episode import Episode, Turn
+
+
+def marked_tokens(episode: Episode, weights: Mapping[str, float]) -> Tensor:
+    """What the marks say of each sampled token, from -1 (blame) to 1 (praise).
+
+    A mark counts by its reward's weight, relative to the heaviest reward's.
+    """
+    marked = torch.zeros(len(episode.positions))
+    heaviest = max(map(abs, weights.values()), default=0.0) or 1.0
+    firsts = [0, *itertools.accumulate(len(turn.spans) for turn in episode.turns)]
+    for mark in episode.verdict.marks if episode.verdict else ():
+        if 0 <= mark.turn < len(episode.turns):
+            start, end = _tokens_under(mark, episode.turns[mark.turn])
+            first = firsts[mark.turn]
+            marked[first + start : first + end] += mark.value * weights.get(mark.source, 0.0) / heaviest
+    return marked.clamp_(-1, 1)
+
+
+def _tokens_under(mark: Mark, turn: Turn) -> tuple[int, int]:
+    """Every token that spells any of the marked characters. None spells the opening."""
+    start = bisect_right(turn.spans, mark.start, key=lambda span: span[1])
+    if mark.end > mark.start:
+        return start, bisect_left(turn.spans, mark.end, key=lambda span: span[0])
+    if mark.start < turn.spans[0][0]:
+        return 0, 0
+    # An empty mark says that something is missing: it falls on the token written in its place.
+    start = min(start, len(turn.spans) - 1)
+    return start, start + 1
+
+
+def token_rewards(rule: str, score: float, length: int) -> Tensor:
+    if rule == "broadcast":
+        return torch.full((length,), score, dtype=torch.float64)
+    return torch.tensor([0.0] * (length - 1) + [score], dtype=torch.float64)
+
+
+def dense(advantages: Tensor, marked: Tensor, strength: float) -> Tensor:
+    """Move credit from blamed tokens to the others. The answer's total stays what it was."""
+    if strength == 0 or marked.min() == marked.max():
+        return advantages
+    return _level(advantages, marked) + strength * (marked - marked.mean())
+
+
+def _level(advantages: Tensor, marked: Tensor) -> Tensor:
+    """Give each marked stretch and its two neighbours their mean advantage.
+
+    Under GAE advantages vary from token to token, and the critic's noise could outweigh a mark.
+    """
+    flags: Sequence[bool] = (marked != 0).tolist()
+    near = [any(flags[max(i - 1, 0) : i + 2]) for i in range(len(flags))]
+    levelled = advantages.clone()
+    start = 0
+    for is_near, run in itertools.groupby(near):
+        end = start + len(list(run))
+        if is_near:
+            levelled[start:end] = advantages[start:end].mean()
+        start = end
+    return levelled

@@ -1,0 +1,92 @@
+"""Greedy answers to held-out tasks: the validation curve, and the summary of before and after."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from redink.evaluation.stats import paired_gain
+from redink.learn.figures import stop_if_mostly_faults
+from redink.learn.job import Job
+from redink.learn.supervised import demonstration_losses
+from redink.model.policy import Policy
+from redink.rollout.draws import Sampling
+from redink.rollout.driver import Driver
+from redink.rollout.episode import graded
+from redink.runs.files import write_lines
+from redink.runs.folder import RunFolder, read_lines
+
+Use = Literal["valid", "test"]
+Record = Mapping[str, Any]
+
+_FIELDS = {"pass@1": "passed", "reward": "score", "loss": "loss"}
+
+
+class HeldOut:
+    """Results are kept in the run folder, so a resumed run never computes one twice."""
+
+    def __init__(self, job: Job, policy: Policy, run: RunFolder) -> None:
+        self._job, self._policy, self._run = job, policy, run
+        self._driver = Driver(policy, job.config.prompt)
+        self.metric: str | None = None
+
+    def begin(self) -> None:
+        """Judge the starting model, whose results also show which metric these tasks allow."""
+        records = [*self._records("valid", 0), *self._records("test", 0)]
+        self.metric = next((name for name in _FIELDS if _known(records, name)), None)
+
+    def is_pending(self, step: int) -> bool:
+        tasks = self._job.tasks
+        return any(getattr(tasks, use) and not self._file(use, step).is_file() for use in get_args(Use))
+
+    def validate(self, step: int) -> float:
+        return statistics.fmean(_known(self._records("valid", step), self.metric).values() or [0.0])
+
+    def best_step(self, steps: Sequence[int]) -> int:
+        """The best of `steps` on validation, the later of equals; the last if none was validated."""
+        sign = -1 if self.metric == "loss" else 1
+        validated = [step for step in steps if self._file("valid", step).is_file()]
+        return max(validated, key=lambda step: (sign * self.validate(step), step), default=steps[-1])
+
+    def summarize(self, step: int) -> dict[str, Any]:
+        """Compares the model as it is now, which is that of `step`, with the starting one."""
+        before, after = (_known(self._records("test", at), self.metric) for at in (0, step))
+        paired = [index for index in before if index in after]  # a grader's fault is no failure
+        if not paired:
+            return dict.fromkeys(("metric", "before", "after", "gain"))
+        old, new = [before[index] for index in paired], [after[index] for index in paired]
+        return {
+            "metric": self.metric,
+            "before": {"value": statistics.fmean(old), "n": len(old)},
+            "after": {"value": statistics.fmean(new), "n": len(new)},
+            "gain": paired_gain(old, new)._asdict(),
+        }
+
+    def _file(self, use: Use, step: int) -> Path:
+        return self._run.evaluations / f"{use}-{step:06d}.jsonl"
+
+    def _records(self, use: Use, step: int) -> list[Record]:
+        tasks, config = getattr(self._job.tasks, use), self._job.config
+        if not tasks or self._file(use, step).is_file():
+            return list(read_lines(self._file(use, step)))
+        records: list[Record]
+        if self._job.rubric.weights:
+            max_tokens = (config.eval and config.eval.max_tokens) or config.rollout.max_tokens
+            greedy = Sampling(max_tokens=max_tokens, temperature=0)
+            episodes = graded(self._driver.run([(task, 0) for task in tasks], greedy, ()), self._job.rubric)
+            stop_if_mostly_faults(episodes)
+            records = [episode.record(step) for episode in episodes]
+        else:
+            losses = zip(tasks, demonstration_losses(self._job, self._policy, tasks), strict=True)
+            records = [{"task_id": task.id, "step": step, "loss": loss} for task, loss in losses]
+        write_lines(self._file(use, step), records)
+        return records
+
+
+def _known(records: Sequence[Record], metric: str | None) -> dict[int, float]:
+    field = _FIELDS.get(metric or "", "")
+    return {
+        index: float(record[field])
+        for index, record in enumerate(records)
+        if record.get(field) is not None and record.get("status") != "fault"
+    }

@@ -1,0 +1,31 @@
+"""The distance from the starting policy, and its coefficient."""
+
+from torch import Tensor
+
+from redink.config import KLConfig
+
+
+def estimate_kl(estimator: str | None, logprobs: Tensor, reference: Tensor) -> Tensor:
+    """For tokens drawn from the policy both have the mean KL(policy || reference). k3 is never negative."""
+    if estimator == "k1":
+        return logprobs - reference
+    log_ratio = (reference - logprobs).clamp(max=20)  # exp would overflow
+    return (log_ratio.expm1() - log_ratio).clamp(min=0)
+
+
+class KLController:
+    """With a target, the proportional controller of Ziegler et al. 2019."""
+
+    def __init__(self, config: KLConfig) -> None:
+        self._config = config
+        self.factor = 1.0  # kept apart from the recipe's coefficient, which a resumed run may change
+
+    @property
+    def coef(self) -> float:
+        return self._config.coef * self.factor
+
+    def observe(self, kl_per_answer: float, answers: int) -> None:
+        if self._config.target is not None:
+            error = min(max(kl_per_answer / self._config.target - 1, -0.2), 0.2)
+            # A horizon shorter than a step would let the coefficient change its sign.
+            self.factor *= 1 + error * min(answers / self._config.horizon, 1)

@@ -1,0 +1,156 @@
+"""The training loop."""
+
+import shlex
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from redink.errors import RedinkError
+from redink.learn.held_out import HeldOut
+from redink.learn.job import Job
+from redink.learn.method import Method
+from redink.learn.reinforcement import Reinforcement
+from redink.learn.supervised import Supervised
+from redink.model.policy import Policy
+from redink.runs import checkpoints
+from redink.runs.display import Display
+from redink.runs.files import append_line, write_json, write_lines
+from redink.runs.folder import RunFolder, step_name, step_of
+from redink.runs.interrupts import Interrupts
+from redink.runs.monitors import Alert, Monitors, stop_if_asked
+from redink.runs.report import write_report
+from redink.runs.trackers import open_trackers
+from redink.terminal import note
+
+Callback = Callable[[dict[str, Any]], object]
+
+
+def make_method(job: Job, policy: Policy) -> Method:
+    return Supervised(job, policy) if job.config.algorithm == "sft" else Reinforcement(job, policy)
+
+
+class Loop:
+    def __init__(self, job: Job, policy: Policy, run: RunFolder, checkpoint: Path | None) -> None:
+        self._job, self._policy, self._run, self._checkpoint = job, policy, run, checkpoint
+        self._method = make_method(job, policy)
+        self._method.optimizer.before_step = self._leave_boundary
+        self._held_out = HeldOut(job, policy, run)
+        self._monitors = Monitors(job.config.monitors, run.metrics())
+        self._interrupts = Interrupts()
+        self._done = step_of(checkpoint) if checkpoint else 0
+        # What a checkpoint of the last finished step holds. None once the weights have moved past that step.
+        self._state: dict[str, Any] | None = None
+        self._next_report = 0.0
+
+    def run(self, callback: Callback | None) -> dict[str, Any]:
+        """Train to the last step, and return the summary."""
+        config, steps = self._job.config, self._job.steps
+        with (
+            self._interrupts,
+            Display(self._done, steps) as display,
+            open_trackers(config.trackers, self._run, config, start_step=self._done) as track,
+        ):
+            try:
+                if self._held_out.is_pending(0):
+                    display.status("Evaluating the starting model")
+                self._held_out.begin()
+                if self._checkpoint:
+                    self._method.optimizer.load(checkpoints.read_tensors(self._checkpoint))
+                    self._method.load_state(checkpoints.read_state(self._checkpoint))
+                while self._done < steps:
+                    metrics, episodes = self._step(self._done + 1)
+                    alerts = self._monitors.observe(metrics)
+                    self._record(metrics, episodes, alerts)
+                    display.step(metrics, alerts)
+                    track(metrics)
+                    if callback:
+                        callback(dict(metrics))
+                    stop_if_asked(alerts)
+                    self._interrupts.release()
+            except BaseException:
+                self._save_on_the_way_out()
+                raise
+            if self._job.tasks.test:
+                display.status("Evaluating the trained model")
+            return self._finish()
+
+    def _step(self, step: int) -> tuple[dict[str, Any], Sequence[Mapping[str, Any]]]:
+        job, progress = self._job, self._job.rubric.progress
+        progress.step, progress.steps = step - 1, job.steps
+        progress.logged.clear()
+        began = time.perf_counter()
+        lr = self._method.optimizer.set_step(step, job.steps)
+        result = self._method.step(step)
+        self._leave_boundary()
+        logged = {name: statistics.fmean(values) for name, values in progress.logged.items()}
+        metrics = {"step": step, **logged, **result.metrics, "lr": lr}
+        metrics["time/step"] = time.perf_counter() - began
+
+        if job.tasks.valid and step == 1:
+            metrics["valid_before"] = self._held_out.validate(0)
+        if job.tasks.valid and job.config.eval and (step % job.config.eval.every == 0 or step == job.steps):
+            began = time.perf_counter()
+            metrics["valid"] = self._held_out.validate(step)
+            metrics["time/eval"] = time.perf_counter() - began
+        return metrics, result.episodes
+
+    def _leave_boundary(self) -> None:
+        """Until the weights change a step can be dropped at any moment. From here it must be finished."""
+        self._interrupts.hold()
+        self._state = None
+
+    def _record(
+        self, metrics: dict[str, Any], episodes: Sequence[Mapping[str, Any]], alerts: Sequence[Alert]
+    ) -> None:
+        """The checkpoint comes last: once it is there, so is everything else of its step."""
+        step = metrics["step"]
+        if episodes:
+            write_lines(self._run.episodes / f"{step_name(step)}.jsonl", episodes)
+        append_line(self._run.metrics_file, metrics)
+        for alert in alerts:
+            append_line(self._run.alerts_file, alert._asdict())
+        self._done, self._state = step, self._method.state()
+        is_best = "valid" in metrics and self._held_out.best_step([*self._saved_steps(), step]) == step
+        if is_best or step % self._job.config.checkpoint.every == 0 or step == self._job.steps:
+            self._save()
+        if (began := time.monotonic()) >= self._next_report:
+            self._write_report()
+            # However long the run, refreshing the report takes at most a fiftieth of its time.
+            self._next_report = began + max(30, 50 * (time.monotonic() - began))
+
+    def _saved_steps(self) -> list[int]:
+        return [step_of(path) for path in self._run.saved_checkpoints()]
+
+    def _save(self) -> None:
+        if self._state is None or self._done in self._saved_steps():
+            return
+        tensors = self._method.optimizer.tensors()
+        checkpoints.save(self._run, self._done, self._policy.save, tensors, self._state)
+        best = self._held_out.best_step(self._saved_steps())
+        checkpoints.prune(self._run, keep=self._job.config.checkpoint.keep, best=best)
+
+    def _save_on_the_way_out(self) -> None:
+        self._interrupts.hold()
+        with suppress(RedinkError):  # the error that brought us here is the one to show
+            self._save()
+            self._write_report()
+        saved = (
+            f"Saved at step {steps[-1]}" if (steps := self._saved_steps()) else "Stopped with no checkpoint"
+        )
+        note(f"{saved}. Continue with: redink train --resume {shlex.quote(str(self._run.path))}")
+
+    def _finish(self) -> dict[str, Any]:
+        best = self._held_out.best_step(self._saved_steps())
+        checkpoint = self._run.checkpoints / step_name(best)
+        if best != self._done:
+            self._method.optimizer.load(checkpoints.read_tensors(checkpoint))
+        summary = self._held_out.summarize(best) | {"checkpoint": f"checkpoints/{checkpoint.name}"}
+        write_json(self._run.summary_file, summary)
+        self._write_report()
+        return summary
+
+    def _write_report(self) -> None:
+        write_report([self._run.path], self._run.report_file)

@@ -1,0 +1,136 @@
+"""`redink check`: what a run would meet, found out in about a minute and with nothing written."""
+
+import statistics
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+import torch
+
+from redink.config import Config
+from redink.learn.job import Job, open_job
+from redink.learn.loop import make_method
+from redink.learn.runner import load_policy
+from redink.model.policy import Policy
+from redink.records import Attempt, Task
+from redink.seeds import keyed_generator
+
+MAX_GRADED = 100
+# The trial step is cut to about this many sampled tokens, though never to fewer than two groups.
+TRIAL_TOKENS = {"cpu": 3200, "mps": 10_000, "cuda": 50_000}
+
+Say = Callable[[bool, str], None]  # whether all is well, and the finding
+
+
+def check(config: Config, say: Say) -> None:
+    with open_job(config) as job:
+        policy = load_policy(job)
+        say(
+            True,
+            "The recipe and the tasks are valid. Overlap and overlong prompts, if any, are listed above.",
+        )
+        if job.config.algorithm != "sft":
+            random = keyed_generator("check")
+            tasks = sorted(job.train_tasks, key=lambda _: random.random())[:MAX_GRADED]
+            _grade_extremes(job, tasks, say)
+        _try_a_step(job, policy, say)
+
+
+def _grade_extremes(job: Job, tasks: Sequence[Task], say: Say) -> None:
+    """A reward is only sound if the reference passes, and beats saying nothing."""
+    empty = [
+        g.verdict for g in job.rubric.grade([Attempt(task=t, answer=job.codec.opening(t)) for t in tasks])
+    ]
+    solved = [
+        (task, nothing) for task, nothing in zip(tasks, empty, strict=True) if task.data.get("solution")
+    ]
+    attempts = [Attempt(task=task, answer=job.codec.demonstration(task)) for task, _ in solved]
+    references = [
+        (task, g.verdict, nothing)
+        for (task, nothing), g in zip(solved, job.rubric.grade(attempts), strict=True)
+    ]
+
+    def report(bad: Sequence[Task], count: int, good: str, problem: str) -> None:
+        examples = ", ".join(f"{task.id:.60}" for task in bad[:3])
+        say(not bad, f"{len(bad)} of {count} {problem} Such as: {examples}" if bad else good)
+
+    if references:
+        report(
+            [task for task, verdict, _ in references if verdict.passed is False],
+            len(references),
+            f"None of {len(references)} reference solutions fails.",
+            "reference solutions fail. Fix those tasks; `redink grade TASKS --reference` says why.",
+        )
+        report(
+            [task for task, verdict, nothing in references if (verdict.score or 0) < (nothing.score or 0)],
+            len(references),
+            "No empty answer outscores its task's reference.",
+            "empty answers outscore the reference. Fix the rewards or their weights.",
+        )
+    else:
+        say(True, "The tasks have no reference solutions to grade.")
+    report(
+        [task for task, verdict in zip(tasks, empty, strict=True) if verdict.passed],
+        len(tasks),
+        f"None of {len(tasks)} empty answers passes.",
+        "empty answers pass. Give those tasks checks that can fail.",
+    )
+
+
+def _try_a_step(job: Job, policy: Policy, say: Say) -> None:
+    rollout = job.config.rollout
+    tokens = rollout.max_tokens * (1 if job.config.algorithm == "sft" else rollout.group)
+    prompts = min(rollout.prompts, max(2, TRIAL_TOKENS[policy.device.type] // tokens))
+    smaller = job.config.model_copy(update={"rollout": rollout.model_copy(update={"prompts": prompts})})
+    began = time.perf_counter()
+    result = make_method(replace(job, config=smaller), policy).step(1)
+    seconds = (time.perf_counter() - began) * rollout.prompts / prompts
+    if result.episodes:
+        _judge_signal(result.metrics, result.episodes, say)
+    memory = f" and {peak / 1e9:.1f} GB" if (peak := _peak_bytes(policy)) else ""
+    scaled = f" (scaled up from {prompts} prompts)" if prompts < rollout.prompts else ""
+    say(
+        True,
+        f"A step takes about {seconds:.1f} s{scaled}{memory}; {job.steps:,} steps about "
+        f"{timedelta(seconds=round(seconds * job.steps))}, besides evaluation.",
+    )
+
+
+def _judge_signal(metrics: Mapping[str, Any], episodes: Sequence[Mapping[str, Any]], say: Say) -> None:
+    statuses = Counter(episode["status"] for episode in episodes if episode["status"])
+    outcomes = "".join(f", {count} {status}" for status, count in statuses.most_common())
+    say(
+        metrics["truncated"] <= 0.5,
+        f"Sampled {len(episodes)} answers: mean reward {metrics['reward']:.2f}{outcomes}; "
+        f"{metrics['truncated']:.0%} reach rollout.max_tokens." + " Raise it." * (metrics["truncated"] > 0.5),
+    )
+    if metrics["faults"]:
+        first = next(episode["message"] for episode in episodes if episode["score"] is None)
+        say(False, f"{metrics['faults']} answers could not be graded. Fix the reward: {first:.200}")
+    tied = metrics.get("no_signal", float(metrics["reward_std"] == 0))
+    if tied < 1:
+        say(True, f"There is a learning signal: scores differ in {1 - tied:.0%} of groups.")
+    elif statistics.fmean(bool(episode["passed"]) for episode in episodes) == 1:
+        say(False, "There is no learning signal: every answer passes. Use harder tasks.")
+    else:
+        say(
+            False,
+            "There is no learning signal in the scores: they tie in every group. Use easier tasks, a larger "
+            "rollout.group or a reward with partial credit, or start with algorithm=sft.",
+        )
+
+
+def _peak_bytes(policy: Policy) -> int | None:
+    if policy.device.type == "cuda":
+        return torch.cuda.max_memory_reserved(policy.device)
+    if policy.device.type == "mps":
+        return torch.mps.driver_allocated_memory()
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

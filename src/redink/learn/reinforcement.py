@@ -1,0 +1,175 @@
+"""One step of reinforcement learning: sample, grade, estimate, give credit, update."""
+
+import statistics
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from redink.learn.advantages import assign_advantages, uses_critic
+from redink.learn.credit import marked_tokens
+from redink.learn.estimators import tie
+from redink.learn.figures import Stopwatch, describe_groups, stop_if_mostly_faults
+from redink.learn.job import Job
+from redink.learn.kl import KLController, estimate_kl
+from redink.learn.method import StepResult
+from redink.learn.optimizer import Optimizer, ParameterGroup
+from redink.learn.parity import logprob_gap
+from redink.learn.sample import Sample, by_group, known
+from redink.learn.scores import ScoreShaper
+from redink.learn.stream import TaskStream, number_draws
+from redink.learn.update import Updater
+from redink.model.critic import Critic
+from redink.model.policy import Policy
+from redink.rollout.draws import Sampling
+from redink.rollout.driver import Driver
+from redink.rollout.episode import Episode, graded
+
+
+class Reinforcement:
+    def __init__(self, job: Job, policy: Policy) -> None:
+        self._job, self._policy = job, policy
+        self._config = config = job.config
+        self._driver = Driver(policy, config.prompt)
+        self._stream = TaskStream(job.tasks.train, config.seed)
+        self._shaper = ScoreShaper(config.score)
+        self._kl = KLController(config.kl)
+        self._critic = Critic(policy, separate=config.critic.separate) if uses_critic(config) else None
+        groups = [ParameterGroup(policy.parameters, config.optim.lr or 0.0)]
+        if self._critic:
+            groups.append(ParameterGroup(self._critic.head, config.critic.lr))
+        if self._critic and self._critic.separate:
+            groups.append(ParameterGroup(self._critic.trunk, config.optim.lr or 0.0))
+        self.optimizer = Optimizer(groups, config.optim)
+        self.updater = Updater(policy, self._critic, self.optimizer, config, job.hooks.loss)
+
+    def step(self, step: int) -> StepResult:
+        timed = Stopwatch()
+        groups, chosen = self._collect(step, timed)
+        everything = [[Sample(episode, index) for episode in group] for index, group in enumerate(groups)]
+        samples = [s for index in chosen for s in everything[index] if s.episode.score is not None]
+        # When no group was chosen, one is still measured, so that no step goes unchecked.
+        measured = samples or everything[0]
+        coef = self._kl.coef
+        with timed("reference"):
+            self._measure(measured, ahead=not samples)
+        with timed("credit"):
+            samples = self.prepare(samples)
+        with timed("update"):
+            losses = self.updater.run(samples, step, coef) if samples else {"loss": 0.0}
+
+        kl = self._kl_figures(measured)
+        self._kl.observe(kl["kl_sequence"], len(measured))
+        metrics = describe_groups(groups) | kl | {"kl_coef": coef} | losses | logprob_gap(measured)
+        records = [
+            s.episode.record(step, None if s.advantages is None else s.advantages.tolist())
+            for group in everything
+            for s in group
+        ]
+        return StepResult(metrics | timed.seconds, records)
+
+    def _collect(self, step: int, timed: Stopwatch) -> tuple[list[list[Episode]], list[int]]:
+        """Every group that was sampled, and the indices of those to learn from."""
+        rollout = self._config.rollout
+        sampling = Sampling(
+            max_tokens=rollout.max_tokens,
+            temperature=rollout.temperature,
+            top_p=rollout.top_p,
+            top_k=rollout.top_k,
+        )
+        groups: list[list[Episode]] = []
+        chosen: list[int] = []
+        drawn: Counter[str] = Counter()
+        for _ in range(1 + rollout.redraws if rollout.no_signal == "redraw" else 1):
+            draws = number_draws(self._stream.take(rollout.prompts - len(chosen)), rollout.group, drawn)
+            with timed("sample"):
+                episodes = self._driver.run(draws, sampling, (self._config.seed, step))
+            with timed("grade"):
+                episodes = graded(episodes, self._job.rubric)
+            for start in range(0, len(episodes), rollout.group):
+                groups.append(episodes[start : start + rollout.group])
+                if rollout.no_signal == "keep" or self._has_signal(groups[-1]):
+                    chosen.append(len(groups) - 1)
+            if len(chosen) == rollout.prompts:
+                break
+        stop_if_mostly_faults([episode for group in groups for episode in group])
+        return groups, chosen
+
+    def _has_signal(self, group: Sequence[Episode]) -> bool:
+        scores = [self._shaper.penalized(episode) for episode in group if episode.score is not None]
+        if self._config.rollout.group == 1 or not scores:
+            return bool(scores)
+        if self._config.credit.rule == "dense" and self._config.credit.strength:
+            marked = (marked_tokens(episode, self._job.rubric.weights) for episode in group)
+            return not tie(scores) or any(tokens.min() < tokens.max() for tokens in marked)
+        return not tie(scores)
+
+    @torch.no_grad()
+    def _measure(self, samples: Sequence[Sample], *, ahead: bool) -> None:
+        """Fill in what must be known before the first update."""
+        config, critic, temperature = self._config, self._critic, self._config.rollout.temperature
+        # With no KL term the reference is only watched, and one group is enough for that.
+        watched = samples if self._kl.coef else by_group(samples)[0]
+        with self._policy.reference() as score:
+            for batch in self._policy.passes(watched):
+                for sample, logprobs in _each(batch, score(batch, temperature)):
+                    sample.reference = logprobs
+
+        # A step's only update computes the policy's log-probs itself, which saves a pass.
+        many_updates = (config.update.epochs or 1) * config.update.minibatches > 1
+        in_reward = config.kl.placement == "reward" and self._kl.coef
+        if ahead or many_updates or in_reward or critic or config.loss.mask_truncated:
+            for batch in self._policy.passes(samples):
+                scores = self._policy.score(batch, temperature)
+                for sample, logprobs in _each(batch, scores.logprobs):
+                    sample.logprobs = logprobs
+                if critic and not critic.separate:
+                    for sample, values in _each(batch, critic.values(scores.hidden)):
+                        sample.values = values
+        if critic and critic.separate:
+            with critic.own_adapter():
+                for batch in self._policy.passes(samples):
+                    for sample, values in _each(batch, critic.own_values(batch)):
+                        sample.values = values
+
+    def prepare(self, samples: Sequence[Sample]) -> list[Sample]:
+        """Give the samples their advantages, and return those that carry a loss."""
+        if not samples:
+            return []
+        scores = self._shaper.shape([sample.episode for sample in samples])
+        job = self._job
+        assign_advantages(samples, scores, self._config, job.hooks, job.rubric.weights, self._kl.coef)
+        for sample in samples:
+            # It has counted towards its group's baseline, and leaves both sides of the loss's mean.
+            if self._config.loss.mask_truncated and sample.episode.stop == "length":
+                sample.advantages = None
+        return [sample for sample in samples if sample.advantages is not None]
+
+    def _kl_figures(self, samples: Sequence[Sample]) -> dict[str, float]:
+        estimates = [
+            estimate_kl(self._config.kl.estimator, known(sample.logprobs), sample.reference)
+            for sample in samples
+            if sample.reference is not None
+        ]
+        return {
+            "kl": float(torch.cat(estimates).mean()),
+            "kl_sequence": statistics.fmean(float(estimate.sum()) for estimate in estimates),
+        }
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "taken": list(self._stream.taken),
+            "kl_factor": self._kl.factor,
+            "score_statistics": list(self._shaper.statistics),
+        }
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        self._stream.taken = list(state["taken"])
+        self._kl.factor = state["kl_factor"]
+        self._shaper.statistics = list(state["score_statistics"])
+
+
+def _each(batch: Sequence[Sample], tokens: Tensor) -> Iterator[tuple[Sample, Tensor]]:
+    return zip(batch, tokens.cpu().split([len(sample) for sample in batch]), strict=True)

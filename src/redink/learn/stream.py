@@ -1,0 +1,39 @@
+"""The order in which training meets its tasks."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from redink.records import Task
+from redink.seeds import keyed_generator
+
+
+class TaskStream:
+    """Each source is shuffled afresh for each pass through it. `taken` is all the state there is."""
+
+    def __init__(self, sources: Sequence[tuple[float, Sequence[Task]]], seed: int) -> None:
+        self._sources, self._seed = sources, seed
+        self._orders: dict[int, tuple[int, list[int]]] = {}
+        self.taken = [0] * len(sources)
+
+    def take(self, count: int) -> list[Task]:
+        return [self._next() for _ in range(count)]
+
+    def _next(self) -> Task:
+        # The source furthest behind its share goes next, so the mix is exact rather than only expected.
+        source = min(range(len(self.taken)), key=lambda i: (self.taken[i] + 0.5) / self._sources[i][0])
+        tasks = self._sources[source][1]
+        epoch, place = divmod(self.taken[source], len(tasks))
+        if self._orders.get(source, (None,))[0] != epoch:
+            random = keyed_generator(self._seed, "order", source, epoch)
+            self._orders[source] = epoch, sorted(range(len(tasks)), key=lambda _: random.random())
+        self.taken[source] += 1
+        return tasks[self._orders[source][1][place]]
+
+
+def number_draws(tasks: Sequence[Task], group: int, drawn: Counter[str]) -> list[tuple[Task, int]]:
+    """A task that comes up twice in a step goes on counting, or its two groups would be the same."""
+    draws = []
+    for task in tasks:
+        draws += [(task, drawn[task.id] + sample) for sample in range(group)]
+        drawn[task.id] += group
+    return draws

@@ -1,0 +1,67 @@
+"""Supervised fine-tuning on demonstrations, as a step of the same loop."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from redink.learn.figures import Stopwatch
+from redink.learn.job import Job
+from redink.learn.method import StepResult
+from redink.learn.objectives import token_weights
+from redink.learn.optimizer import Optimizer, ParameterGroup
+from redink.learn.stream import TaskStream
+from redink.model.policy import Policy
+from redink.model.scoring import Text
+from redink.records import Task
+from redink.seeds import keyed_generator
+
+
+class Supervised:
+    def __init__(self, job: Job, policy: Policy) -> None:
+        self._job, self._policy, config = job, policy, job.config
+        self._stream = TaskStream(job.tasks.train, config.seed)
+        self.optimizer = Optimizer([ParameterGroup(policy.parameters, config.optim.lr or 0.0)], config.optim)
+
+    def step(self, step: int) -> StepResult:
+        config, timed = self._job.config, Stopwatch()
+        texts = _encode(self._job, self._stream.take(config.rollout.prompts))
+        lengths = [len(text.positions) for text in texts]
+        weights = token_weights(lengths, config.loss.normalize, config.rollout.max_tokens)
+        seed = int(keyed_generator(config.seed, "dropout", step).random() * 2**53)
+        loss = 0.0
+        with timed("update"), self._policy.lora_dropout(seed):
+            for indices in self._policy.plan(texts):
+                logprobs = self._policy.score([texts[i] for i in indices], 1.0).logprobs
+                answers = zip(indices, logprobs.split([lengths[i] for i in indices]), strict=True)
+                part = -torch.stack([answer.sum() * weights[i] for i, answer in answers]).sum()
+                part.backward()
+                loss += float(part.detach())
+            norm = self.optimizer.step()
+        metrics = {"reward": None, "kl": None, "loss": loss, "length": sum(lengths) / len(lengths)}
+        return StepResult(metrics | {"grad_norm": norm, "skipped_updates": int(norm is None)} | timed.seconds)
+
+    def state(self) -> dict[str, Any]:
+        return {"taken": list(self._stream.taken)}
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        self._stream.taken = list(state["taken"])
+
+
+def _encode(job: Job, tasks: Sequence[Task]) -> list[Text]:
+    encoded = (job.codec.encode_demonstration(task, job.source.stop_ids) for task in tasks)
+    return [Text(tokens, range(start, len(tokens))) for tokens, start in encoded]
+
+
+@torch.no_grad()
+def demonstration_losses(job: Job, policy: Policy, tasks: Sequence[Task]) -> list[float]:
+    """Each task's mean negative log-prob of its demonstration."""
+    texts = _encode(job, tasks)
+    losses = {}
+    for indices in policy.plan(texts):
+        logprobs = policy.score([texts[i] for i in indices], 1.0).logprobs
+        for i, answer in zip(
+            indices, logprobs.split([len(texts[i].positions) for i in indices]), strict=True
+        ):
+            losses[i] = -float(answer.mean())
+    return [losses[i] for i in range(len(texts))]

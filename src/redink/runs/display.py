@@ -1,0 +1,90 @@
+"""Progress in the terminal: a bar where there is one, and plain lines in a log."""
+
+import sys
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any, Self
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn
+from rich.table import Column
+
+from redink.runs.monitors import Alert
+from redink.terminal import note
+
+_SHOWN = {
+    "reward": "reward {:.2f}",
+    "pass_rate": "passed {:.0%}",
+    "loss": "loss {:.3f}",
+    "kl": "kl {:.3f}",
+    "length": "length {:.0f}",
+}
+
+
+class Display:
+    def __init__(self, done: int, steps: int) -> None:
+        self._steps = steps
+        self._bar = Progress(
+            SpinnerColumn(),
+            BarColumn(bar_width=16),
+            MofNCompleteColumn(),
+            TextColumn("{task.description}", markup=False, table_column=Column(overflow="crop")),
+            console=Console(stderr=True, soft_wrap=True),
+            disable=not sys.stderr.isatty(),
+            transient=True,
+            refresh_per_second=4,
+        )
+        self._task = self._bar.add_task("", total=steps, completed=done)
+        self._ends: deque[float] = deque(maxlen=21)  # when the latest steps ended
+
+    def __enter__(self) -> Self:
+        if not self._bar.disable:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def status(self, text: str) -> None:
+        self._bar.update(self._task, description=text)
+        if self._bar.disable:
+            note(text)
+
+    def step(self, metrics: Mapping[str, Any], alerts: Sequence[Alert]) -> None:
+        step, now = metrics["step"], time.monotonic()
+        self._ends.extend([now] if self._ends else [now - metrics["time/step"], now])
+        pace = (now - self._ends[0]) / (len(self._ends) - 1)
+        figures = [text.format(metrics[key]) for key, text in _SHOWN.items() if metrics.get(key) is not None]
+        text = "  ".join((f"{timedelta(seconds=round(pace * (self._steps - step)))} left", *figures))
+        self._bar.update(self._task, completed=step, description=text)
+        if self._bar.disable:
+            note(f"step {step}/{self._steps}  {text}")
+        if "valid" in metrics:
+            note(f"Validation after step {step}: {metrics['valid']:.3f}")
+        if metrics.get("skipped_updates"):
+            note(
+                f"Step {step} dropped an update whose gradient was not finite. If this recurs, lower optim.lr."
+            )
+        for alert in alerts:
+            if alert.action == "warn":
+                note(f"Warning at step {step} ({alert.monitor}): {alert.message}")
+
+
+def describe_summary(summary: Mapping[str, Any]) -> str:
+    if summary["metric"] is None:
+        return "There are no test tasks, so no before and after. Set eval.test to get them."
+    is_rate = summary["metric"] == "pass@1"
+    before, after = (
+        format(summary[key]["value"], ".1%" if is_rate else ".4g") for key in ("before", "after")
+    )
+    gain, low, high = (
+        f"{100 * summary['gain'][key]:+.1f}" if is_rate else f"{summary['gain'][key]:+.3g}"
+        for key in ("mean", "low", "high")
+    )
+    return (
+        f"{summary['metric']} on {summary['after']['n']:,} held-out tasks: {before} before, {after} after, "
+        f"{gain}{' points' * is_rate} (95% interval {low} to {high})"
+    )

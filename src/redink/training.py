@@ -1,0 +1,84 @@
+"""`redink.train`. What can be refused without torch is refused before torch is imported."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+from redink.config import Config
+from redink.errors import InputError
+from redink.recipes import Recipe, load_recipe
+from redink.runs import lifecycle
+from redink.runs.folder import RunFolder
+
+# Under another value of one of these, a checkpoint or a held-out result would mean something else.
+_FIXED_KEYS = (
+    "model",
+    "algorithm",
+    "seed",
+    "out",
+    "lora",
+    "critic.separate",
+    "advantage.estimator",
+    "prompt",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    path: Path  # the run's folder
+    summary: dict[str, Any]  # as in its summary.json
+
+
+def train(
+    recipe: Recipe | None = None,
+    overrides: Sequence[str] = (),
+    *,
+    resume: str | Path | None = None,
+    callback: Callable[[dict[str, Any]], object] | None = None,
+    **keys: Any,
+) -> Result:
+    """Train by a recipe: a built-in name, a YAML file, a mapping or a Config.
+
+    `keys`, and then `overrides` such as "optim.lr=1e-4", are laid over it. `resume` continues a run by its own
+    recipe. `callback` gets each step's metrics.
+    """
+    overrides = [overrides] if isinstance(overrides, str) else overrides
+    if resume is not None:
+        if recipe is not None:
+            raise InputError("A run resumes by its own recipe. Leave the recipe out, or start a new run.")
+        return _resume(RunFolder.open(resume), overrides, keys, callback)
+    config = load_recipe({} if recipe is None else recipe, overrides, **keys)
+    lifecycle.refuse_if_taken(RunFolder(config.out or Path("runs", "new", "folder")))
+
+    from redink.learn import runner
+
+    run, summary = runner.start(
+        config, Path(recipe).stem if isinstance(recipe, str | Path) else "run", callback
+    )
+    return Result(path=run.path, summary=summary)
+
+
+def _resume(
+    run: RunFolder,
+    overrides: Sequence[str],
+    keys: dict[str, Any],
+    callback: Callable[[dict[str, Any]], object] | None,
+) -> Result:
+    with lifecycle.owning(run):
+        config = load_recipe(run.config_file, overrides, **keys)
+        _refuse_changes(load_recipe(run.config_file), config, run)
+
+        from redink.learn import runner
+
+        return Result(path=run.path, summary=runner.resume(run, config, callback))
+
+
+def _refuse_changes(stored: Config, config: Config, run: RunFolder) -> None:
+    for key in _FIXED_KEYS:
+        if attrgetter(key)(stored) != attrgetter(key)(config):
+            raise InputError(
+                f"'{key}' cannot change within a run. To go on from its weights, start a new run with "
+                f"model={run.path}"
+            )
