@@ -49,8 +49,7 @@ def make_run(folder: Path, steps: int) -> Path:
                 "marks": [{"start": 8, "end": 20, "value": -1.0, "source": "tests", "message": "wrong"}],
                 "tokens": [noise.randrange(50_000) for _ in range(TOKENS)],
                 "spans": [[4 * n, 4 * n + 4] for n in range(TOKENS)],
-                # As under PPO, every token has its own value, which is the costly case.
-                "advantages": [noise.gauss(0, 1) for _ in range(TOKENS)],
+                "advantages": [round(noise.gauss(0, 1), 4) for _ in range(TOKENS)],
             }
             print(json.dumps(episode), file=file)
     for step in range(2, steps + 1):  # links, because copies would take over 2 GB

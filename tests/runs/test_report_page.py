@@ -131,6 +131,15 @@ def test_credit_and_marks_land_on_their_characters(show, tmp_path):
     assert colour(good)[3] == colour(bad)[3] > colour(plain)[3] == 0
 
 
+def test_a_mark_for_something_missing_has_a_place(show, tmp_path):
+    marks = [{"start": at, "end": at, "value": 1, "source": "syntax", "message": f"at {at}"} for at in (2, 5)]
+    page = show(run_with(tmp_path / "run", make_episode(response="a\nb\nc", marks=marks, advantages=None)))
+    expect(page.locator(".text > div")).to_have_text(
+        ["a", "b", "syntax +1.00 at 2", "c", "syntax +1.00 at 5"]
+    )
+    expect(page.locator(".missing")).to_have_count(2)
+
+
 def test_filters(show, tmp_path):
     page = show(make_run(tmp_path / "run", steps=60))
     rows = page.locator("#list .row")

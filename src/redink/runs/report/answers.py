@@ -85,10 +85,6 @@ def _read_answers(file: Path, allowance: int, prompts: dict[str, int]) -> tuple[
 
 def _compact(episode: dict[str, Any], prompts: dict[str, int]) -> dict[str, Any]:
     advantages = episode.get("advantages")
-    if advantages is not None:
-        # Most tokens of an answer share a value, and formatting is the slow part.
-        rounded = {value: float(f"{value or 0:.4g}") for value in set(advantages)}
-        advantages = [rounded[value] for value in advantages]
     return {key: episode.get(key) for key in _FIELDS} | {
         "prompt": prompts.setdefault(json.dumps(episode.get("prompt", "")), len(prompts)),
         "spans": episode.get("spans") if advantages else None,

@@ -5,7 +5,8 @@ const KINDS = { step: "Training", valid: "Validation", test: "Test" };
 
 const currentRun = () => data.runs[byId("run").value];
 const statusOf = (answer) => answer.status ?? "scored";
-const batchName = ({ kind, step }) => (kind === "step" ? `step ${step}` : `${KINDS[kind].toLowerCase()} at ${step}`);
+const batchName = ({ kind, step }) =>
+  kind === "step" ? `step ${step}` : `${KINDS[kind].toLowerCase()} at ${step}`;
 const batchKey = ({ kind, step }) => `${kind}-${step}`;
 const hasMarks = (answer) => Boolean(answer.marks?.length);
 const isMoved = (answer) => hasMarks(answer) && largest(movesOf(answer)) > 0;
@@ -49,14 +50,24 @@ function describeThinning(run) {
     if (!cut && batches.length === run.steps[kind]) return [];
     return `${cut ? "the first" : "the"} ${label.toLowerCase()} answers of ${batches.length} of ${run.steps[kind]} steps`;
   });
-  return parts.length ? `To stay small, this page holds ${parts.join(" and ")}. The run's folder has them all.` : "";
+  return parts.length
+    ? `To stay small, this page holds ${parts.join(" and ")}. The run's folder has them all.`
+    : "";
 }
 
 function filterAnswers() {
   const [step, task, status] = ["step", "task", "status"].map((id) => byId(id).value);
   const inStep = rowsOf(currentRun()).filter(({ batch }) => !step || batchKey(batch) === step);
-  offer(byId("task"), "all tasks", inStep.map(({ answer }) => String(answer.task_id)));
-  offer(byId("status"), "any", inStep.map(({ answer }) => statusOf(answer)));
+  offer(
+    byId("task"),
+    "all tasks",
+    inStep.map(({ answer }) => String(answer.task_id)),
+  );
+  offer(
+    byId("status"),
+    "any",
+    inStep.map(({ answer }) => statusOf(answer)),
+  );
   const rows = inStep.filter(
     ({ answer }) =>
       (!task || String(answer.task_id) === task) &&
@@ -65,8 +76,12 @@ function filterAnswers() {
   );
 
   byId("list").replaceChildren();
-  if (!rows.length) return byId("answer").replaceChildren(element("p", "muted", "No answer matches these filters."));
-  const index = Math.max(0, rows.findIndex(({ answer }) => answer === chosen));
+  if (!rows.length)
+    return byId("answer").replaceChildren(element("p", "muted", "No answer matches these filters."));
+  const index = Math.max(
+    0,
+    rows.findIndex(({ answer }) => answer === chosen),
+  );
   listRows(rows, 0);
   // With every step listed, the answer that was open may lie beyond the first rows.
   const button = byId("list").children[index < MAX_ROWS ? index : 0];
@@ -113,7 +128,12 @@ function drawRow({ batch, answer }) {
 function drawPrompt(prompt) {
   if (!Array.isArray(prompt)) return element("div", "prompt", prompt);
   const turns = prompt.map(({ role, content }) =>
-    element("div", "", element("b", "", `${role}: `), typeof content === "string" ? content : JSON.stringify(content)),
+    element(
+      "div",
+      "",
+      element("b", "", `${role}: `),
+      typeof content === "string" ? content : JSON.stringify(content),
+    ),
   );
   return element("div", "prompt", ...turns);
 }
@@ -136,19 +156,25 @@ function showAnswer(batch, answer) {
   const parts = [
     heading,
     drawPrompt(currentRun().prompts[answer.prompt]),
-    answer.message && !repeated ? element("p", "verdict", element("b", "", "Verdict "), answer.message) : null,
+    answer.message && !repeated
+      ? element("p", "verdict", element("b", "", "Verdict "), answer.message)
+      : null,
     ...drawCredit(answer, group, byId("colour").value === "moved"),
   ];
   byId("answer").replaceChildren(...parts.filter(Boolean));
 }
 
 if (byId("answers")) {
-  data.runs.forEach((run, index) => run.batches.length && byId("run").append(new Option(visible(run.name), index)));
+  data.runs.forEach(
+    (run, index) => run.batches.length && byId("run").append(new Option(visible(run.name), index)),
+  );
   byId("run").onchange = openRun;
   for (const id of ["step", "task", "status", "marked"]) byId(id).onchange = filterAnswers;
   byId("colour").onchange = () => byId("list").querySelector("[aria-current]")?.click();
   byId("list").onkeydown = (event) => {
-    const next = { ArrowDown: event.target.nextElementSibling, ArrowUp: event.target.previousElementSibling }[event.key];
+    const next = { ArrowDown: event.target.nextElementSibling, ArrowUp: event.target.previousElementSibling }[
+      event.key
+    ];
     if (!next) return;
     event.preventDefault();
     next.focus();

@@ -56,7 +56,8 @@ function drawChart(chart) {
   for (const line of lines) svg.append(drawLine(line, x, y));
 
   const cursor = svg.appendChild(shape("g", { class: "cursor" }));
-  const stepAt = (event) => ((event.clientX - svg.getBoundingClientRect().left - left) / (right - left)) * lastStep;
+  const stepAt = (event) =>
+    ((event.clientX - svg.getBoundingClientRect().left - left) / (right - left)) * lastStep;
   svg.onpointermove = svg.onpointerdown = (event) => {
     const at = nearest(points, stepAt(event));
     // A run that ended earlier has no value here.
@@ -83,7 +84,9 @@ function drawLine({ pool, points }, x, y) {
   const trace = (edge) => points.map((point) => `${x(point.last).toFixed(1)},${y(point[edge]).toFixed(1)}`);
   const group = shape("g", { class: poolClass(pool) });
   if (points.some((point) => point.low < point.high)) {
-    group.append(shape("polygon", { class: "band", points: [...trace("low"), ...trace("high").reverse()].join(" ") }));
+    group.append(
+      shape("polygon", { class: "band", points: [...trace("low"), ...trace("high").reverse()].join(" ") }),
+    );
   }
   group.append(shape("polyline", { class: "line", points: trace("mean").join(" ") }));
   if (points.length <= 12) {

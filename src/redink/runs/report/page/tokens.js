@@ -8,7 +8,9 @@ const advantageOf = (answer) => (answer.advantages ? mean(answer.advantages) : n
 
 function movesOf(answer) {
   const advantage = advantageOf(answer);
-  return (answer.advantages ?? []).map((credit) => (Math.abs(credit - advantage) < 1e-9 ? 0 : credit - advantage));
+  return (answer.advantages ?? []).map((credit) =>
+    Math.abs(credit - advantage) < 1e-9 ? 0 : credit - advantage,
+  );
 }
 
 function tint(value, reach) {
@@ -20,14 +22,22 @@ function tint(value, reach) {
 function cutAnswer(answer) {
   const characters = Array.from(answer.response ?? "");
   const clamp = (offset) => Math.max(0, Math.min(offset, characters.length));
-  const marks = (answer.marks ?? []).map((mark) => ({ ...mark, start: clamp(mark.start), end: clamp(mark.end) }));
+  const marks = (answer.marks ?? []).map((mark) => ({
+    ...mark,
+    start: clamp(mark.start),
+    end: clamp(mark.end),
+  }));
   const cuts = new Set([0, characters.length, ...marks.flatMap(({ start, end }) => [start, end])]);
   const owners = characters.map(() => []);
-  const silent = []; // tokens that spell nothing, such as the end of the text
+  // What covers no character: a mark for something missing, and a token such as the end of the text.
+  const empty = marks
+    .filter(({ start, end }) => start >= end)
+    .map((mark) => ({ start: mark.start, end: mark.start, text: "", tokens: [], marks: [mark] }));
   (answer.spans ?? []).forEach(([start, end], token) => {
     cuts.add(clamp(start)).add(clamp(end));
     for (let at = start; at < clamp(end); at++) owners[at].push(token);
-    if (start >= clamp(end)) silent.push({ start: clamp(start), end: clamp(start), text: "", tokens: [token], marks: [] });
+    const at = clamp(start);
+    if (at >= clamp(end)) empty.push({ start: at, end: at, text: "", tokens: [token], marks: [] });
   });
   characters.forEach((character, at) => character === "\n" && cuts.add(at).add(at + 1));
 
@@ -35,9 +45,15 @@ function cutAnswer(answer) {
   const pieces = offsets.slice(1).map((end, index) => {
     const start = offsets[index];
     const covering = marks.filter((mark) => mark.start <= start && end <= mark.end);
-    return { start, end, text: characters.slice(start, end).join(""), tokens: owners[start], marks: covering };
+    return {
+      start,
+      end,
+      text: characters.slice(start, end).join(""),
+      tokens: owners[start],
+      marks: covering,
+    };
   });
-  return { marks, pieces: [...pieces, ...silent].sort((a, b) => a.start - b.start || a.end - b.end) };
+  return { marks, pieces: [...pieces, ...empty].sort((a, b) => a.start - b.start || a.end - b.end) };
 }
 
 function markNote(mark) {
@@ -55,7 +71,8 @@ function describeTokens(answer, tokens, marks) {
       element("span", "muted", ` = answer ${signed(advantageOf(answer))}, moved by ${signed(moves[token])}`),
     ),
   );
-  if (answer.advantages && !rows.length) rows.push(element("div", "muted", "The recipe's opening: no credit"));
+  if (answer.advantages && !rows.length && !marks.length)
+    rows.push(element("div", "muted", "The recipe's opening: no credit"));
   return [...rows, ...marks.map(markNote)];
 }
 
@@ -65,8 +82,9 @@ function drawText(answer, { marks, pieces }, values, reach) {
   let line = text.appendChild(element("div", "line"));
   let waiting = marks;
   const writeNotes = (offset) => {
-    text.append(...waiting.filter(({ end }) => end <= offset).map(markNote));
-    waiting = waiting.filter(({ end }) => end > offset);
+    const isDue = ({ start, end }) => start < offset && end <= offset;
+    text.append(...waiting.filter(isDue).map(markNote));
+    waiting = waiting.filter((mark) => !isDue(mark));
   };
   for (const piece of pieces) {
     const node = line.appendChild(element("span", "", piece.text === "\n" ? "" : piece.text));
@@ -75,10 +93,12 @@ function drawText(answer, { marks, pieces }, values, reach) {
       node.classList.add("token");
       node.style.backgroundColor = tint(mean(piece.tokens.map((token) => values[token])), reach);
     } else if (answer.advantages) node.classList.add("muted");
-    if (!piece.text) node.classList.add("silent");
-    if (piece.marks.length) node.classList.add(piece.marks.some(({ value }) => value < 0) ? "blame" : "praise");
+    if (!piece.text) node.classList.add(piece.tokens.length ? "silent" : "missing");
+    if (piece.marks.length)
+      node.classList.add(piece.marks.some(({ value }) => value < 0) ? "blame" : "praise");
     if (answer.advantages || piece.marks.length) {
-      node.onpointermove = node.onpointerdown = (event) => showTip(event, describeTokens(answer, piece.tokens, piece.marks));
+      node.onpointermove = node.onpointerdown = (event) =>
+        showTip(event, describeTokens(answer, piece.tokens, piece.marks));
       node.onpointerleave = hideTip;
     }
     if (piece.text === "\n") {
@@ -108,14 +128,23 @@ function drawBars(answer, pieces) {
     const box = { x: token + 0.1, width: 0.8, y: y(Math.max(credit, 0)), height: Math.abs(y(credit) - y(0)) };
     svg.append(shape("rect", { class: credit < 0 ? "blame" : "praise", ...box }));
   });
-  for (const [name, value] of [["zero", 0], ["advantage", advantageOf(answer)]]) {
+  for (const [name, value] of [
+    ["zero", 0],
+    ["advantage", advantageOf(answer)],
+  ]) {
     svg.append(shape("line", { class: name, x1: 0, x2: credits.length, y1: y(value), y2: y(value) }));
   }
-  const pointAt = (token) => pieces.forEach((piece) => piece.node.classList.toggle("pointed", piece.tokens.includes(token)));
+  const pointAt = (token) =>
+    pieces.forEach((piece) => piece.node.classList.toggle("pointed", piece.tokens.includes(token)));
   svg.onpointermove = svg.onpointerdown = (event) => {
     const { left, width } = svg.getBoundingClientRect();
-    const token = Math.max(0, Math.min(Math.floor(((event.clientX - left) / width) * credits.length), credits.length - 1));
-    const marks = new Set(pieces.filter((piece) => piece.tokens.includes(token)).flatMap((piece) => piece.marks));
+    const token = Math.max(
+      0,
+      Math.min(Math.floor(((event.clientX - left) / width) * credits.length), credits.length - 1),
+    );
+    const marks = new Set(
+      pieces.filter((piece) => piece.tokens.includes(token)).flatMap((piece) => piece.marks),
+    );
     pointAt(token);
     showTip(event, describeTokens(answer, [token], [...marks]));
   };
@@ -129,7 +158,10 @@ function drawBars(answer, pieces) {
 function drawCredit(answer, group, showMoves) {
   const cut = cutAnswer(answer);
   if (!answer.advantages) {
-    return [drawText(answer, cut), element("p", "label", "This answer was not trained on, so it has no credit.")];
+    return [
+      drawText(answer, cut),
+      element("p", "label", "This answer was not trained on, so it has no credit."),
+    ];
   }
   const valuesOf = (one) => (showMoves ? movesOf(one) : (one.advantages ?? []));
   // One scale for a group, so that its answers can be compared.
@@ -149,5 +181,9 @@ function drawCredit(answer, group, showMoves) {
     ),
     reach ? element("span", "", signed(-reach), element("i", "scale"), signed(reach)) : null,
   );
-  return [drawText(answer, cut, valuesOf(answer), reach), reach || largest(answer.advantages) ? drawBars(answer, cut.pieces) : null, key];
+  return [
+    drawText(answer, cut, valuesOf(answer), reach),
+    reach || largest(answer.advantages) ? drawBars(answer, cut.pieces) : null,
+    key,
+  ];
 }
