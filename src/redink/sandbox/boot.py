@@ -3,6 +3,9 @@
 Forking costs by the page, so it loads the few modules a worker needs and none of the packages around them.
 """
 
+# Workers do without pathlib: every module they load makes each fork dearer.
+# ruff: noqa: PTH120
+
 import importlib.machinery
 import marshal
 import os

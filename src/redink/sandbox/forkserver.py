@@ -1,9 +1,12 @@
 """A warm interpreter that forks one host and its guests, confines each, watches them and ends them.
 
-It never sees a job, so a guest inherits nothing worth reading. It is the only unconfined part of a worker, and
+It never sees a job, so a guest inherits nothing worth reading. It is a worker's only unconfined part, and
 takes one-letter requests with no arguments. Its children can start no process and cannot clear their
 parent-death signal, so nothing outlives it; and it ends when the pool's process does.
 """
+
+# Workers do without pathlib: every module they load makes each fork dearer.
+# ruff: noqa: PTH102, PTH118
 
 import gc
 import marshal

@@ -1,5 +1,8 @@
 """The few Linux calls that the standard library lacks."""
 
+# Workers do without pathlib: every module they load makes each fork dearer.
+# ruff: noqa: PTH123
+
 import ctypes
 import os
 import signal
@@ -29,7 +32,7 @@ def checked(result: int, what: str) -> int:
 
 
 def mount_private_disks(folders: list[str]) -> None:
-    """Put a small tmpfs on each folder, seen by this process and its children alone, if the system lets us."""
+    """Put a small tmpfs on each folder, seen by this process and its children alone, if we may."""
     user, group = os.geteuid(), os.getegid()
     if libc.unshare(_CLONE_NEWNS) < 0:
         if libc.unshare(_CLONE_NEWUSER | _CLONE_NEWNS) < 0:
@@ -57,7 +60,7 @@ def forbid_new_privileges() -> None:
 
 
 def capabilities_to_keep() -> bytes:
-    """None, except that root may still reach an interpreter in another user's home. Landlock holds root too."""
+    """None, but root may still reach an interpreter in another user's home. Landlock holds root too."""
     held = ctypes.create_string_buffer(24)
     checked(libc.capget(_CAPABILITY_HEADER, held), "capget")
     kept = struct.unpack_from("I", held)[0] & _CAP_DAC_READ_SEARCH if os.geteuid() == 0 else 0

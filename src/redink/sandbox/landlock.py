@@ -1,5 +1,8 @@
 """Which files a process may open."""
 
+# Workers do without pathlib: every module they load makes each fork dearer.
+# ruff: noqa: PTH112
+
 import ctypes
 import os
 import struct

@@ -3,6 +3,9 @@
 That is why a busy machine slows grading down without changing a verdict.
 """
 
+# Workers do without pathlib: every module they load makes each fork dearer.
+# ruff: noqa: PTH123, PTH208
+
 import os
 import time
 from collections.abc import Callable
@@ -31,7 +34,7 @@ class Usage(NamedTuple):
 def read_usage(pid: int, folder: str | None = None) -> Usage:
     excess = scratch.excess(folder) if folder else ""
     try:
-        threads = os.listdir(f"/proc/{pid}/task")  # noqa: PTH208
+        threads = os.listdir(f"/proc/{pid}/task")
         cpu = time.clock_gettime(~pid << 3 | 2)  # Linux's id for that process's CPU clock
     except OSError:  # no /proc: all time counts
         return Usage(0.0, True, excess)

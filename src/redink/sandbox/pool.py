@@ -37,8 +37,8 @@ class HostLost(Exception):
 class Pool:
     """Runs `host(job, Host)` in confined processes, where `Host.start_guest` runs `guest(Channel)`.
 
-    Both must be module-level functions. Workers are new interpreters in sessions of their own, so the caller's
-    threads, memory and Ctrl-C do not reach them. Every method may be called from any thread.
+    Both must be module-level functions. Workers are new interpreters in process groups of their own, so the
+    caller's threads, memory and Ctrl-C do not reach them. Every method may be called from any thread.
     """
 
     def __init__(
@@ -136,7 +136,7 @@ def _entry(function: Callable[..., Any]) -> Entry:
 
 
 def _libraries() -> list[str]:
-    """The standard library and installed packages; not the working folder, PYTHONPATH or editable installs."""
+    """The standard library and installed packages; no working folder, PYTHONPATH or editable install."""
     standard = [Path(sysconfig.get_path("stdlib")), Path(sys.base_exec_prefix, "DLLs")]
     standard += [Path(folder) for folder in sys.path if Path(folder).name == "lib-dynload"]
     packages = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]

@@ -3,6 +3,9 @@
 Neither recurses or follows links: the folder may be nested thousands deep.
 """
 
+# Workers do without pathlib: every module they load makes each fork dearer.
+# ruff: noqa: PTH101, PTH104, PTH106, PTH108, PTH118
+
 import contextlib
 import itertools
 import os

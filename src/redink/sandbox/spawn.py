@@ -1,5 +1,8 @@
 """Starting a worker's interpreter, with a socket to it and nothing of the user's environment."""
 
+# Workers do without pathlib: every module they load makes each fork dearer.
+# ruff: noqa: PTH118, PTH120
+
 import marshal
 import os
 import socket

@@ -1,7 +1,7 @@
 """The system calls that a confined process may make, as name:x86-64:AArch64. "-" where there is none.
 
-Left out on purpose: starting processes and programs, sockets, signals to anyone, changing a file's mode, owner
-or times, links, memory that no limit counts (memfd, System V), priorities, namespaces, ptrace and prctl.
+Left out on purpose: starting processes and programs, sockets, signals to anyone, changing a file's mode,
+owner or times, links, memory that no limit counts (memfd, System V), priorities, namespaces, ptrace, prctl.
 """
 
 _TABLE = """

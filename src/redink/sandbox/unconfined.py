@@ -3,6 +3,9 @@
 Secrets still stay in the host and time is still limited, but a guest can do whatever the user can.
 """
 
+# Workers do without pathlib: every module they load makes each fork dearer.
+# ruff: noqa: PTH120
+
 import contextlib
 import os
 import signal

@@ -38,8 +38,8 @@ _REASONING_END = re.compile(
 )
 _DEFINITION = re.compile(r"[ \t]*+(?:(?:async[ \t]++)?def|class)[ \t]++(\w++)|(\w++)[ \t]*+=[ \t]*+lambda\b")
 _CODE = re.compile(
-    r"(?:async )?def \w++ ?[(\[]|class \w++ ?[(:\[]|import [\w.]++(?: as |[,;]| *+(?:#|$))|from [\w.]++ import "
-    r"|@\w|\w[\w.]*+(?:, ?\w++)*+(?:: ?[\w.\[\], ]++)? *+=[^=]|\w[\w.]*+\("
+    r"(?:async )?def \w++ ?[(\[]|class \w++ ?[(:\[]|import [\w.]++(?: as |[,;]| *+(?:#|$))"
+    r"|from [\w.]++ import |@\w|\w[\w.]*+(?:, ?\w++)*+(?:: ?[\w.\[\], ]++)? *+=[^=]|\w[\w.]*+\("
     r"|(?:(?:for|while|if|with) .*|try):[ \t]*+$"
 )
 _MARKUP = re.compile(r"\*\*|>>>|[-*] |\d++\. |`|</?\w++>|[A-Z][a-z]++[:.!][ \t]*+$|(?:Output|Note|Example):")

@@ -24,6 +24,7 @@ _SEALED = (
     *(types.ModuleType, types.FrameType, types.TracebackType, types.CodeType, type),
     *(types.GeneratorType, types.CoroutineType, types.AsyncGeneratorType),
 )
+_BUILTIN_NAMES = {id(value): name for name, value in vars(builtins).items() if not name.startswith("_")}
 _ON_ATTRIBUTES = ("getattr", "setattr", "delattr")
 
 
@@ -119,18 +120,19 @@ class Answer(Peer):
 
     def perform(self, operation: str, arguments: list[Any]) -> Any:
         """The answer may use what a test has handed to it, but not look behind it."""
+        # On a text of its own, say, it could fetch `format`, which reads any attribute.
+        if operation in (*_ON_ATTRIBUTES, "call") and not self.was_given(arguments[0]):
+            raise TypeError("an answer can use only what a test has given it")
         if operation in _ON_ATTRIBUTES:
             target, name = arguments[:2]
             is_open = name in ("send", "close") or not issubclass(type(target), _SEALED)
             if type(name) is not str or not (name == "__name__" or (is_open and not name.startswith("_"))):
                 raise AttributeError(f"an answer cannot reach {name!r} of a test's object")
-        if operation in ("call", "copy", "deepcopy") and not self.was_given(arguments[0]):
-            raise TypeError("an answer can call only what a test has given it")
         return super().perform(operation, arguments)
 
     def other_tree(self, value: Any) -> Any:
-        if type(value) in (type, types.BuiltinFunctionType) and vars(builtins).get(value.__name__) is value:
-            return {"builtin": value.__name__}
+        if id(value) in _BUILTIN_NAMES:
+            return {"builtin": _BUILTIN_NAMES[id(value)]}
         return super().other_tree(value)
 
     def _guarded(self, operation: Callable[[Any], Any], argument: Any) -> Any:

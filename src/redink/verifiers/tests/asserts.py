@@ -2,6 +2,7 @@
 
 import random
 import traceback
+from types import CodeType
 from typing import Any
 
 from redink.verifiers.tests.answer import Answer, Launch
@@ -47,14 +48,14 @@ class Asserts:
                 namespace[name] = found[name]
                 if name in suite.names.classes and issubclass(type(found[name]), type):
                     answer.subjects.add(found[name])
-        if suite.setup_needs_answer:
+        if suite.setup and suite.setup_needs_answer:
             outcome = self._run(answer, Test(suite.setup, "", []))
             if outcome is not PASSED:
                 raise NotLoaded(outcome)
         return answer
 
-    def _run_trusted(self, launch: Launch, code: Any) -> None:
-        if not code.co_names:
+    def _run_trusted(self, launch: Launch, code: CodeType | None) -> None:
+        if code is None:
             return
         launch.host.note(IN_SETUP)
         try:

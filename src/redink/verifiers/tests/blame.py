@@ -36,7 +36,8 @@ class Source:
         if outcome.status == "error":
             return self._expression(places[-1])
         # Which line was running when time or memory ran out is chance. The loop around it is not.
-        loop = self._circled(outcome.circling) or self.outermost_loop(places)
+        idle = [node for node in self._around(places[-1]) if _is_idle_loop(node)]
+        loop = idle[-1] if idle else self._circled(outcome.circling) or self.outermost_loop(places)
         return self._header(loop or self._statement(_stuck_at(places)))
 
     def syntax_error(self) -> tuple[str, Span | None] | None:
@@ -149,6 +150,11 @@ class Source:
         line, start = self._lines[error.lineno - 1], self._starts[error.lineno - 1]
         first, last = len(line) - len(line.lstrip()), len(line.rstrip())
         return (start + first, start + last) if first < last else None
+
+
+def _is_idle_loop(node: ast.stmt) -> bool:
+    """`while True: pass` on one line is a single instruction, which a trace of lines never sees."""
+    return isinstance(node, ast.While) and all(isinstance(inner, ast.Pass) for inner in node.body)
 
 
 def _stuck_at(places: list[Place]) -> Place:

@@ -4,15 +4,18 @@ import marshal
 import time
 from typing import Any, NamedTuple
 
+from redink.sandbox.meter import TICK
 from redink.verifiers.tests import wire
 from redink.verifiers.tests.answer import MAX_RESULT, Answer, Launch, checked_places
 from redink.verifiers.tests.oracles import ORACLES
 from redink.verifiers.tests.outcome import PASSED, NotLoaded, Outcome, Stopped, TaskFault, brief, raised
+from redink.verifiers.tests.runner import WHOLE
 from redink.verifiers.tests.watch import Place
 
 SLOWER = 4  # how many times the reference's time, or the size of its result, an answer may take
 _REFERENCE_SECONDS = 60.0  # a call
-_REFERENCE_BYTES = 512 << 20  # all its results
+# Of the reference's results, those beyond these sizes are kept as fingerprints, and must be matched exactly.
+_LARGEST_WHOLE, _ALL_WHOLES = 16 << 20, 128 << 20
 
 
 class Cases(NamedTuple):
@@ -24,7 +27,8 @@ class Cases(NamedTuple):
 
 
 class Expected(NamedTuple):
-    results: list[bytes]
+    results: list[bytes]  # each written out, or its fingerprint
+    wholes: dict[int, bytes]  # the latter written out, by index
     seconds: list[float]
     in_place: bool  # the function returns nothing, so its arguments are compared after the call
 
@@ -47,20 +51,29 @@ class Calls:
         return _start(launch, self._cases, self._prelude, index, in_place=self._expected.in_place)
 
     def run(self, answer: Answer, index: int) -> Outcome:
-        wanted = self._expected.results[index]
-        head, _, body = answer.receive_bytes(max(MAX_RESULT, SLOWER * len(wanted))).partition(b"\n")
-        if body == wanted:
+        cases, wanted = self._cases, self._expected.results[index]
+        whole = self._expected.wholes.get(index, wanted)
+        head, body = _receive(answer, len(whole))
+        passed = body == wanted
+        if body.startswith(wire.FINGERPRINT):
+            # Other bytes may still be an equal value: 1 for 1.0, or a dict in another order.
+            comparable = not whole.startswith(wire.FINGERPRINT)
+            if not passed and comparable and answer.decoded(_size, body) <= SLOWER * _LARGEST_WHOLE:
+                answer.transmit(WHOLE)
+                head, body = _receive(answer, len(whole))
+            else:
+                answer.transmit(b"")
+        if passed:
             return PASSED
         places, error = answer.decoded(_read_head, head)
         if error:
-            return raised(*error, places)
-        cases = self._cases
-        result, expected = answer.decoded(wire.loads, body), wire.loads(wanted)
+            return raised(error[0], error[1], places)
+        result, expected = answer.decoded(_value, body), _value(whole)
         arguments = marshal.loads(cases.arguments[index])
         try:
             if ORACLES[cases.oracle](result, expected, arguments, cases.atol):
                 return PASSED
-        except (TypeError, ValueError, ArithmeticError, RecursionError):
+        except (TypeError, ValueError, ArithmeticError, LookupError, RecursionError):
             pass  # the result is not even of the right kind
         did = "left its arguments as" if self._expected.in_place else "returned"
         call = f"{cases.entry_point}({brief(arguments)[1:].removesuffix(']')})"
@@ -68,32 +81,49 @@ class Calls:
 
 
 def run_reference(launch: Launch, cases: Cases, prelude: list[str], *, in_place: bool = False) -> Expected:
-    expected = Expected([], [], in_place)
-    room = _REFERENCE_BYTES
+    expected = Expected([], {}, [], in_place)
+    room = _ALL_WHOLES
     try:
         answer = _start(launch, cases, prelude, 0, in_place=in_place)
-        for _ in cases.arguments:
+        for index in range(len(cases.arguments)):
             answer.meter.allow(max(launch.seconds, _REFERENCE_SECONDS))
             began = time.monotonic()
-            head, _, body = answer.receive_bytes(room).partition(b"\n")
+            head, body = _receive(answer, MAX_RESULT)
             if error := answer.decoded(_read_head, head)[1]:
-                raise NotLoaded(raised(*error, ()))
-            room -= len(body)
+                raise NotLoaded(raised(error[0], error[1], ()))
+            if body.startswith(wire.FINGERPRINT):
+                # Equal texts have equal fingerprints, so a text is never needed whole.
+                keep = not body.startswith(b"#str") and _size(body) <= min(_LARGEST_WHOLE, room)
+                answer.transmit(WHOLE if keep else b"")
+                if keep:
+                    expected.wholes[index] = _receive(answer, MAX_RESULT)[1]
+                    room -= _size(body)
             expected.results.append(body)
             # The meter misses up to two ticks; the clock also counts waiting for a core.
-            expected.seconds.append(min(time.monotonic() - began, answer.meter.spent + 0.04))
+            expected.seconds.append(min(time.monotonic() - began, answer.meter.spent + 2 * TICK))
     except (NotLoaded, Stopped) as failure:
         where = f"input {len(expected.results) + 1}"
         raise TaskFault(f"the reference solution failed on {where}: {failure.outcome.message}") from None
     if not (in_place or cases.is_evalplus) and set(expected.results) == {b"null"}:
-        changed = run_reference(launch, cases, prelude, in_place=True)
-        given = [wire.dumps(wire.to_tree(marshal.loads(call), wire.opaque)) for call in cases.arguments]
-        return expected if changed.results == given else changed
+        return run_reference(launch, cases, prelude, in_place=True)
     if cases.oracle == "same" and any(b'{"opaque":' in result for result in expected.results):
-        raise TaskFault(
-            "the reference solution returns an object that is not plain data; test it with asserts"
-        )
+        raise TaskFault("the reference solution returns an object that is not plain data; use asserts")
     return expected
+
+
+def _receive(answer: Answer, expected_bytes: int) -> tuple[bytes, bytes]:
+    head, _, body = answer.receive_bytes(max(MAX_RESULT, SLOWER * expected_bytes)).partition(b"\n")
+    return head, body
+
+
+def _size(fingerprint: bytes) -> int:
+    return int(fingerprint.split()[1])
+
+
+def _value(body: bytes) -> Any:
+    if body.startswith(wire.FINGERPRINT):
+        return wire.Opaque(f"large {body[1:].split()[0].decode()}")
+    return wire.loads(body)
 
 
 def _start(launch: Launch, cases: Cases, prelude: list[str], index: int, *, in_place: bool) -> Answer:

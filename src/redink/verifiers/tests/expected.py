@@ -11,10 +11,12 @@ import zlib
 from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
 
 from redink.verifiers.tests.calls import Expected
 
-_LAYOUT = 1  # raise it whenever `wire` or `Expected` changes
+_LAYOUT = 2  # raise it whenever `wire` or `Expected` changes
 _MEMORY_BYTES = 256 << 20
 
 
@@ -24,11 +26,13 @@ class ExpectedResults:
         self._bytes = 0
         self._lock = threading.Lock()
         # The answers to one task arrive together, and all but one should wait for its reference.
-        self._computing = [threading.Lock() for _ in range(256)]
+        self._computing: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
 
-    def get(self, identity: object, compute: Callable[[], Expected], *, on_disk: bool) -> Expected:
+    def get(self, identity: Any, compute: Callable[[], Expected], *, on_disk: bool) -> Expected:
         key = hashlib.sha256(marshal.dumps((_LAYOUT, sys.version, identity), 2)).hexdigest()
-        with self._computing[int(key[:2], 16)]:
+        with self._lock:
+            computing = self._computing.setdefault(key, threading.Lock())
+        with computing:
             with self._lock:
                 if key in self._recent:
                     self._recent.move_to_end(key)
@@ -42,7 +46,7 @@ class ExpectedResults:
             return expected
 
     def _keep(self, key: str, expected: Expected) -> None:
-        size = sum(len(result) + 100 for result in expected.results)
+        size = sum(len(result) + 100 for result in (*expected.results, *expected.wholes.values()))
         with self._lock:
             self._recent[key] = expected, size
             self._bytes += size

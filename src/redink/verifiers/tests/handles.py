@@ -4,6 +4,7 @@ A handle passes on calls, attributes and iteration. It never passes on a questio
 verdict: `handle == 5`, `handle < 5` and `5 in handle` are decided here, on plain data.
 """
 
+import contextlib
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
@@ -45,8 +46,9 @@ def _equal(left: Any, right: Any) -> bool:
     """Two of an answer's objects, by their own `==`, unless that would say yes to anything."""
     for item in (left, right):
         strangers = [object()]
-        if getattr(item, "__dict__", None) and type(item).__new__ is object.__new__:
-            strangers.append(object.__new__(type(item)))
+        if getattr(item, "__dict__", None) or getattr(item, "__slots__", None):
+            with contextlib.suppress(TypeError):
+                strangers.append(object.__new__(type(item)))
         for stranger in strangers:
             try:
                 if item == stranger:
@@ -200,7 +202,7 @@ def _binary(name: str, *, reflected: bool) -> Callable[..., Any]:
         if is_handle(other):
             return self._owner_.ask(name, *operands)
         if type(self) in self._owner_.subjects:
-            # `Vector(1, 2) * 3` must work, but `abs(result - expected) < 1e-6` must not be the answer's to say.
+            # `Vector(1, 2) * 3` must work, but `abs(result - expected) < 1e-6` is not the answer's to say.
             result = self._owner_.ask(name, *operands)
             if is_handle(result):
                 object.__setattr__(result, "_informed_", self._informed_ or name != "mul")
@@ -210,6 +212,14 @@ def _binary(name: str, *, reflected: bool) -> Callable[..., Any]:
         return NotImplemented
 
     return method
+
+
+def _call(self: Handle, /, *arguments: Any, **keywords: Any) -> Any:
+    return self._owner_.call(self, arguments, keywords)
+
+
+def _exit(self: Handle, _: Any, error: BaseException | None, __: Any) -> Any:
+    return self._owner_.ask("exit", self, error)
 
 
 def _await(self: Handle) -> Any:
@@ -223,13 +233,13 @@ _METHODS: dict[str, Callable[..., Any]] = {
     **{f"__{name}__": _binary(name, reflected=False) for name in _BINARY},
     **{f"__r{name}__": _binary(name, reflected=True) for name in _BINARY},
     "__await__": _await,
-    "__call__": lambda self, /, *arguments, **keywords: self._owner_.call(self, arguments, keywords),
-    "__exit__": lambda self, _, error, __: self._owner_.ask("exit", self, error),
+    "__call__": _call,
+    "__exit__": _exit,
 }
 
 
 def special_methods(kind: type) -> list[str]:
-    """Those that a mirror of `kind` needs. It gets no others, so that `callable` and the like tell the truth."""
+    """Those that a mirror of `kind` needs. It gets no others, so that `callable` tells the truth."""
     return sorted({name for base in kind.__mro__ for name in vars(base).keys() & _METHODS.keys()})
 
 

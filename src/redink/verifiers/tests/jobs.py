@@ -82,7 +82,7 @@ def plan(task: Task) -> Plan:
     if io and sources.entry_point:
         results = [wire.dumps(wire.to_tree(case["output"], wire.opaque)) for case in io]
         calls.append(
-            (cases([case["input"] for case in io], "json"), Expected(results, [0.0] * len(io), False))
+            (cases([case["input"] for case in io], "json"), Expected(results, {}, [0.0] * len(io), False))
         )
     scripts = [] if sources.entry_point else [(case["input"], case["output"]) for case in io]
     return Plan(sources, calls, scripts, atol, bool(base))

@@ -2,6 +2,7 @@
 
 import functools
 import marshal
+import re
 import sys
 from typing import Any, NamedTuple, Protocol
 
@@ -53,14 +54,20 @@ class Style(Protocol):
 
 _compiled = functools.lru_cache(256)(suite.compile_suite)
 _prelude = functools.lru_cache(256)(suite.prelude)
-# Tests that can change this interpreter for the next task's.
-_MEDDLING = ("sys.", "mock", "setattr", "builtins", "getcontext", "os.", "signal", "thread", "warnings")
+_MEDDLING = re.compile(r"\b(?:sys\.|os\.|mock|setattr|builtins|getcontext|signal|threading|warnings|locale)")
+_ATTRIBUTE_WRITE = re.compile(r"\b(\w++)(?:\.\w++)++ *=[^=]")
+
+
+def _meddles(code: str) -> bool:
+    """Whether tests look as if they change this interpreter, which the next task's would then inherit."""
+    owners = _ATTRIBUTE_WRITE.findall(code)
+    return bool(_MEDDLING.search(code)) or not sys.stdlib_module_names.isdisjoint(owners)
 
 
 def judge(message: bytes, host: Host) -> bytes:
     job = Job(*marshal.loads(message))
     sources = suite.Sources(*job.sources)
-    if any(word in code for code in (*sources.tests, sources.check, sources.setup) for word in _MEDDLING):
+    if _meddles("\n".join((*sources.tests, sources.check, sources.setup))):
         host.retire()
     prelude = _prelude(sources, with_starter=job.with_starter)
     stdout = sys.stdout

@@ -48,6 +48,7 @@ def raised(kind: str, text: str, places: Sequence[Place]) -> Outcome:
 
 def shortened(text: str) -> str:
     text = " ".join(_VARYING.sub("", text[: 2 * _LONGEST]).split("\n"))
+    text = text.encode(errors="backslashreplace").decode()  # half a surrogate pair cannot be saved
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 3]}..."
 
 
@@ -57,6 +58,10 @@ class _Brief(reprlib.Repr):
             return f"<{type(x).__name__} object>"
         if type(x) is int and x.bit_length() > 1000:
             return f"<an integer of {x.bit_length()} bits>"
+        if isinstance(x, type):  # reprlib goes by the name of the type, which an answer may have chosen
+            return f"<class {x.__name__}>"
+        if isinstance(x, BaseException):
+            return f"<{type(x).__name__} object>"
         return super().repr1(x, level)
 
     def repr_instance(self, x: Any, level: int) -> str:
@@ -68,4 +73,7 @@ _brief.maxstring, _brief.maxlevel, _brief.maxlist, _brief.maxtuple = 60, 3, 10, 
 
 
 def brief(value: Any) -> str:
-    return shortened(_brief.repr(value))
+    try:
+        return shortened(_brief.repr(value))
+    except (ValueError, RecursionError, MemoryError):  # a fraction with thousands of digits, for one
+        return f"<{type(value).__name__} object>"

@@ -16,9 +16,9 @@ from redink.verifiers.tests import wire
 from redink.verifiers.tests.handles import OPERATIONS, Mirror, is_handle, make_mirror, special_methods
 
 RESULT, RAISED = "result", "raised"
-_MUTABLE = frozenset({list, dict, set, bytearray, deque, Counter, OrderedDict, defaultdict})
+_MUTABLE: frozenset[type] = frozenset({list, dict, set, bytearray, deque, Counter, OrderedDict, defaultdict})
 # Types that mean the same at both ends, and that are harmless to call.
-_COMMON_TYPES = {
+_COMMON_TYPES: dict[str, type] = {
     kind.__name__: kind
     for kind in (*_MUTABLE, type(None), bool, int, float, complex, str, bytes, tuple, frozenset, range)
 }
@@ -234,10 +234,15 @@ def _is_error_class(value: Any) -> bool:
     return issubclass(type(value), type) and issubclass(value, BaseException)
 
 
-def _make_handle(kind: type) -> Any:
-    if type(kind) is not Mirror:
+def _make_handle(kind: Any) -> Any:
+    if not issubclass(type(kind), Mirror):
         raise ValueError("not a mirror")
-    return object.__new__(kind)
+    handle = object.__new__(kind)
+
+    async def finish() -> Any:
+        return await handle
+
+    return finish() if kind.__name__ == "coroutine" else handle  # asyncio.run takes only a real one
 
 
 def _make_error(kind: Any, arguments: tuple[Any, ...], fields: dict[str, Any], text: str) -> BaseException:

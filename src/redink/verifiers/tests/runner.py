@@ -24,6 +24,7 @@ from redink.verifiers.tests.peer import RAISED, RESULT, Peer
 from redink.verifiers.tests.watch import FILE, Place, Watch
 
 STOPPED = b"!"  # starts the last message of a process that ran out of time
+WHOLE = b"whole"  # asks for the result of which only a fingerprint was sent
 MAX_OUTPUT = 16 << 20
 _RECORDED_WRITES = 1000
 
@@ -40,7 +41,12 @@ def run_answer(channel: Channel) -> None:
     random.seed(0)
     if traced:
         runner.watch.count_steps(runner.stop)
-    {"asserts": runner.serve_tests, "calls": runner.make_calls, "script": runner.run_script}[style](*details)
+    styles: dict[str, Callable[..., None]] = {
+        "asserts": runner.serve_tests,
+        "calls": runner.make_calls,
+        "script": runner.run_script,
+    }
+    styles[style](*details)
 
 
 class _Runner(Peer):
@@ -138,20 +144,27 @@ class _Runner(Peer):
 
         self.reply(load)
         for call in calls if function is not None else ():
-            arguments = marshal.loads(call)
-            self.watch.before_call()
+            self._make_call(function, marshal.loads(call), in_place)
+
+    def _make_call(self, function: Any, arguments: list[Any], in_place: bool) -> None:
+        self.watch.before_call()
+        try:
             try:
-                try:
-                    result = function(*arguments)
-                finally:
-                    place = self.watch.after_call()
-                body = wire.dumps(wire.to_tree(arguments if in_place else result, wire.opaque))
-                head = b"[[%a],null]" % place if place else b"[[],null]"
-            except BaseException as error:
-                places = self.watch.traceback(error) or ([place] if place else _definition(function))
-                error.__traceback__ = None
-                head, body = wire.dumps([places, [type(error).__name__, str(error)]]), b""
-            self._channel.send(b"%b\n%b" % (head, body))
+                result = function(*arguments)
+            finally:
+                place = self.watch.after_call()
+            result = arguments if in_place else result
+            head = b"[[%a],null]" % place if place else b"[[],null]"
+            if fingerprint := wire.fingerprint(result):
+                self._channel.send(b"%b\n%b" % (head, fingerprint))
+                if self._channel.receive() != WHOLE:
+                    return
+            body = wire.dumps(wire.to_tree(result, wire.opaque))
+        except BaseException as error:
+            places = self.watch.traceback(error) or ([place] if place else _definition(function))
+            error.__traceback__ = None
+            head, body = wire.dumps([places, [type(error).__name__, str(error)]]), b""
+        self._channel.send(b"%b\n%b" % (head, body))
 
     def run_script(self, given: bytes) -> None:
         """Reply with the output, and the place of each early write beside the lines finished by then."""

@@ -30,8 +30,8 @@ class Test(NamedTuple):
 
 
 class Suite(NamedTuple):
-    helpers: CodeType  # imports, and the starter's own functions
-    setup: CodeType
+    helpers: CodeType | None  # imports, and the starter's own functions
+    setup: CodeType | None
     setup_needs_answer: bool
     tests: list[Test]
     names: Names
@@ -52,8 +52,9 @@ def compile_suite(sources: Sources) -> Suite:
         for (body, text), part in zip(blocks, parts[2:], strict=True)
     ]
     needs_answer = not parts[1].read.isdisjoint(names.from_answer)
-    imports = parse("\n".join(names.imports))
-    return Suite(_compile(imports + helpers), _compile(setup), needs_answer, tests, names)
+    helpers = parse("\n".join(names.imports)) + helpers
+    before, during = (_compile(body) if body else None for body in (helpers, setup))
+    return Suite(before, during, needs_answer, tests, names)
 
 
 def prelude(sources: Sources, *, with_starter: bool) -> list[str]:

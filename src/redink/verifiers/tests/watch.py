@@ -1,4 +1,4 @@
-"""Inside the answer's process: where in its text things happened. This places marks and decides no verdict."""
+"""In the answer's process: where in its text things happened. This places marks and decides no verdict."""
 
 import itertools
 import sys

@@ -1,11 +1,13 @@
 """Python values as tagged JSON, the only form in which the judge takes anything from an answer.
 
-JSON is a tree, so reading it runs no code and builds nothing larger than the text. Pickle and marshal do both.
+Reading JSON runs no code and builds nothing larger than the text. Pickle and marshal can do both.
 """
 
 import enum
 import importlib
 import json
+import marshal
+import zlib
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -15,6 +17,9 @@ Readers = Mapping[str, Callable[[Any], Any]]
 
 _AS_THEY_ARE = frozenset({type(None), bool, float, str})
 _LARGE = 1 << 256  # beyond this an integer goes as hex, since decimal takes quadratic time
+FINGERPRINT = b"#"
+_FINGERPRINT_FROM = 4096  # bytes
+_PIECE = 4096  # items
 _CONTAINERS = (OrderedDict, Counter, dict, list, tuple, set, frozenset, deque, bytearray)
 _SCALARS: dict[type, Other] = {
     int: int.__int__,
@@ -73,6 +78,25 @@ def as_plain(value: Any) -> Any:
 def opaque(value: Any) -> Any:
     """An `Other` for results that are compared whole."""
     return to_tree(as_plain(value), opaque) if plain_type(type(value)) else {"opaque": type(value).__name__}
+
+
+def fingerprint(value: Any) -> bytes | None:
+    """`#type size checksum` for large plain data, which is a hundred times as quick as writing it out.
+
+    The checksum need only catch accidents: to aim for the expected one, an answer would have to know it.
+    """
+    kind = type(value)
+    if kind not in (str, list, tuple, dict, set):
+        return None
+    in_pieces = kind in (list, tuple) and len(value) > _PIECE
+    size = checksum = 0
+    try:
+        for piece in (value[i : i + _PIECE] for i in range(0, len(value), _PIECE)) if in_pieces else [value]:
+            content = marshal.dumps(piece, 2)  # later versions depend on which items are one object
+            size, checksum = size + len(content), zlib.crc32(content, checksum)
+    except ValueError:  # not plain data throughout
+        return None
+    return b"#%b %d %x" % (kind.__name__.encode(), size, checksum) if size >= _FINGERPRINT_FROM else None
 
 
 def dumps(tree: Any) -> bytes:
