@@ -72,7 +72,8 @@ def prepare(
 
 def grade_answers(answers: Sequence[Answer], config: GradeConfig) -> Iterator[Verdict]:
     with open_rubric(list({a.attempt.task.id: a.attempt.task for a in answers}.values()), config) as rubric:
-        yield from verdicts_of(answers, rubric)
+        for verdicts in graded_batches(answers, rubric):
+            yield from verdicts
 
 
 def open_rubric(tasks: Sequence[Task], config: GradeConfig) -> Rubric:
@@ -90,11 +91,11 @@ def open_rubric(tasks: Sequence[Task], config: GradeConfig) -> Rubric:
     return Rubric(rewards, config.sandbox, tasks, timeout=config.reward_timeout)
 
 
-def verdicts_of(answers: Sequence[Answer], rubric: Rubric) -> Iterator[Verdict]:
+def graded_batches(answers: Sequence[Answer], rubric: Rubric) -> Iterator[list[Verdict]]:
     for start in range(0, len(answers), _BATCH):
         batch = answers[start : start + _BATCH]
-        for answer, graded in zip(batch, rubric.grade([a.attempt for a in batch]), strict=True):
-            yield _within_completion(graded.verdict, answer.offset) if answer.offset else graded.verdict
+        graded = zip(batch, rubric.grade([answer.attempt for answer in batch]), strict=True)
+        yield [_within_completion(result.verdict, answer.offset) for answer, result in graded]
 
 
 def _within_completion(verdict: Verdict, offset: int) -> Verdict:

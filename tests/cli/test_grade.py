@@ -171,6 +171,17 @@ def test_every_mark_gets_one_caption_and_no_control_character_gets_out(text, dat
     assert not re.search("[\r\x1b\x85\u202e]", shown)
 
 
+def test_a_runaway_answer_is_shown_by_its_start_and_its_marks():
+    text = "x\n" * 10_000 + "y" * 1000
+    lines = [line.plain for line in marked_lines(text, [Mark(start=20_900, end=20_901, value=1, source="s")])]
+    assert lines[299:] == [
+        "  300 | x",
+        "10001 | " + "y" * 1000,
+        "      | characters 20900:20901 s +1",
+        "      | (9,700 of 10,001 lines not shown)",
+    ]
+
+
 def test_grading_from_python():
     answers = [{"task_id": "add", "solution": code} for code in (RIGHT, WRONG)]
     assert [verdict.passed for verdict in grade([ADD], answers)] == [True, False]

@@ -116,3 +116,15 @@ def test_references_pass_over_tasks_that_have_none():
     assert notes == ["Passed over 1 task with no solution."]
     with pytest.raises(InputError, match="no task has a `solution`"):
         reference_answers(TASKS[2:], [])
+
+
+def test_whole_numbers_that_pandas_wrote_with_a_point_still_match():
+    tasks = tasks_from(
+        [
+            {"task_id": "11.0", "text": "t", "test_list": ["assert f()"]},
+            {"id": "1.0", "prompt": "p", "tests": "f()"},
+        ]
+    )
+    assert [(task.id, task.split) for task in tasks] == [("11", "test"), ("1.0", None)]
+    answers = load_answers([{"task_id": name, "response": "x"} for name in ("11.0", 1, "1.0")], tasks, [])
+    assert [answer.attempt.task.id for answer in answers] == ["11", "1.0", "1.0"]

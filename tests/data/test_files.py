@@ -60,6 +60,8 @@ SAVED = {
     .replace('"prompt"', '"Prompt"')
     .replace('"tests', '"Tests'),
     "list-as-text.jsonl": "\n".join(json.dumps(row | {"tests": json.dumps(row["tests"])}) for row in ROWS),
+    "fenced.jsonl": f"```jsonl\n{LINES}```",
+    "fenced.csv": f"```csv\n{table()}```\n",
     "list.json": json.dumps(ROWS, indent=2),
     "list.jsonl": json.dumps(ROWS),
     "lines.json": LINES,

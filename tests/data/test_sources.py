@@ -36,6 +36,7 @@ def prompts(source, **keys):
         ({"messages": [USER, ANSWER | {"content": [{"type": "text", "text": "Hello"}]}]}, [USER], "Hello"),
         ({"prompt": "Hi", "messages": [USER, ANSWER]}, [USER], "Hello"),
         ({"messages": [USER, ANSWER], "tests": ["assert f()"]}, [USER], "Hello"),
+        ({"messages": [USER | {"role": "User"}, ANSWER | {"role": " ASSISTANT."}]}, [USER], "Hello"),
         ({"messages": [USER]}, [USER], None),
         ({"prompt": "The sky is", "completion": " blue."}, "The sky is", " blue."),
         ({"prompt": "2 + 2", "completion": 4}, "2 + 2", "4"),
@@ -54,7 +55,7 @@ def test_the_last_answer_is_kept_apart_from_all_before_it(tmp_path, row, prompt,
     [
         ({"messages": [ANSWER]}, "'messages' holds an answer and nothing before it"),
         ({"messages": "Hi"}, "'messages' must be a list"),
-        ({"messages": [{"from": "human", "value": "Hi"}]}, "'messages' must be text or a list"),
+        ({"messages": [{"from": "human", "value": "Hi"}]}, "'messages' must be a list.*item 1 is"),
         ({"prompt": [USER], "completion": [USER]}, "'completion' must end in an assistant's message"),
         ({"messages": [USER, {"role": "assistant", "tool_calls": [{}]}]}, "of plain text"),
     ],
@@ -84,6 +85,11 @@ def test_a_folder_names_its_splits_by_its_files(tmp_path):
     assert prompts(tmp_path, split="train") == ["a", "b"]
     with pytest.raises(InputError, match="no test split, only train, valid"):
         prompts(tmp_path, split="test")
+
+
+@pytest.mark.parametrize("name", ["test", " Test.", "held-out", "\uff54\uff45\uff53\uff54"])
+def test_a_split_column_is_understood_as_typed(tmp_path, name):
+    assert load_tasks(write(tmp_path / "t.jsonl", {"prompt": "p", "split": name}))[0].split == "test"
 
 
 def test_where_and_limit_select(tmp_path):

@@ -22,7 +22,7 @@ def evaluate(
     ],
     overrides: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[KEY=VALUE]...", help="Such as n=10, max_tokens=256 or data.limit=50."),
+        typer.Argument(metavar="KEY=VALUE", help="Such as n=10, max_tokens=256 or data.limit=50."),
     ] = None,
     model: Annotated[
         str | None, typer.Option("--model", metavar="NAME", help="A Hub name, a folder or a checkpoint.")

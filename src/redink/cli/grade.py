@@ -15,13 +15,13 @@ def grade(
     answers: Annotated[
         str | None,
         typer.Argument(
-            metavar="[ANSWERS]",
+            metavar="ANSWERS",
             help="Rows with task_id and one of response, solution or completion; or a run's episodes.",
         ),
     ] = None,
     overrides: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[KEY=VALUE]...", help="Such as rewards.lint=0.1 or sandbox.timeout=5."),
+        typer.Argument(metavar="KEY=VALUE", help="Such as rewards.lint=0.1 or sandbox.timeout=5."),
     ] = None,
     reference: Annotated[bool, typer.Option("--reference", help="Grade the tasks' own solutions.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON an answer.")] = False,

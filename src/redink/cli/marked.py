@@ -17,6 +17,8 @@ from redink.records import Mark, Verdict
 from redink.terminal import printable
 
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n|\r|\n|\Z)")
+_WHOLE_LINES = 300  # of a runaway answer; further down, only lines on which a mark starts are shown
+_WIDEST_CAPTION = 300  # a runaway line has wrapped by then, so nothing can point at a place in it
 _STATUS_STYLES = {"passed": "bold green", "fault": "bold yellow", None: "bold"}
 
 
@@ -53,13 +55,20 @@ def marked_lines(text: str, marks: Sequence[Mark]) -> Iterator[Text]:
         for index in range(first, max(first + 1, bisect.bisect_left(starts, mark.end))):
             touching[index].append(mark)
     width = max(3, len(str(len(lines))))
+    gutter = (f"{'':>{width}} | ", "dim")
+    hidden = 0
     for number, ((start, end), on_line) in enumerate(zip(lines, touching, strict=True), 1):
+        starting = [mark for mark in on_line if mark.start >= start]
+        if number > _WHOLE_LINES and not starting:
+            hidden += 1
+            continue
         line, columns = _coloured(text, start, end, on_line)
         yield Text.assemble((f"{number:>{width}} | ", "dim"), line)
-        for mark in on_line:
-            if mark.start >= start:
-                left, right = columns[min(mark.start, end)], columns[min(mark.end, end)]
-                yield Text.assemble((f"{'':>{width}} | ", "dim"), " " * left, _caption(mark, right - left))
+        for mark in starting:
+            left, right = columns[min(mark.start, end)], columns[min(mark.end, end)]
+            yield Text.assemble(gutter, _caption(mark, left, right))
+    if hidden:
+        yield Text.assemble(gutter, (f"({hidden:,} of {len(lines):,} lines not shown)", "dim"))
 
 
 def _coloured(text: str, start: int, end: int, marks: Sequence[Mark]) -> tuple[Text, dict[int, int]]:
@@ -76,8 +85,11 @@ def _coloured(text: str, start: int, end: int, marks: Sequence[Mark]) -> tuple[T
     return line, columns
 
 
-def _caption(mark: Mark, width: int) -> Text:
-    underline = ("+" if mark.value > 0 else "^") * max(width, 1)
+def _caption(mark: Mark, left: int, right: int) -> Text:
+    if right <= _WIDEST_CAPTION:
+        underline = " " * left + ("+" if mark.value > 0 else "^") * max(right - left, 1)
+    else:
+        underline = f"characters {mark.start}:{mark.end}"
     message = f": {one_line(mark.message)}" if mark.message else ""
     return Text(f"{underline} {one_line(mark.source)} {mark.value:+.3g}{message}", _colour(mark))
 

@@ -10,7 +10,7 @@ from typing import Any
 from redink import registry
 from redink.data.files import ROW_SUFFIXES, files_under, locate, not_found, read_rows, suffix
 from redink.data.loading import counted
-from redink.data.rows import Row, brief, rows_from
+from redink.data.rows import Row, brief, keyword, rows_from, without_point
 from redink.errors import InputError
 from redink.records import Attempt, Task
 from redink.runs.folder import RunFolder
@@ -85,7 +85,7 @@ def _file_rows(name: str | Path, notes: list[str]) -> Iterator[Row]:
 def _index(tasks: Sequence[Task]) -> dict[str, Task]:
     domains = registry.domains()
     aliases = {name: task for task in tasks if task.domain for name in domains[task.domain].aliases(task)}
-    return aliases | {task.id: task for task in tasks}
+    return aliases | {without_point(str(task.id)): task for task in tasks} | {task.id: task for task in tasks}
 
 
 def _read(row: Row, tasks: Mapping[str, Task], doubts: Counter[str]) -> Answer:
@@ -93,9 +93,9 @@ def _read(row: Row, tasks: Mapping[str, Task], doubts: Counter[str]) -> Answer:
     task_id = row.id(id_field)
     if task_id is None:
         raise InputError(f"{row.missing(id_field)} {_EXAMPLE}")
-    if task_id not in tasks:
+    task = tasks.get(task_id) or tasks.get(without_point(task_id))
+    if task is None:
         raise row.error(id_field, f"is {brief(task_id)}, which names no task. {_hint(task_id, tasks)}")
-    task = tasks[task_id]
     kind, text = _text(row, doubts)
     starter = ""
     if kind == "completion" and task.domain:
@@ -130,6 +130,8 @@ def _text(row: Row, doubts: Counter[str]) -> tuple[str, str]:
         raise row.error(
             kind, f"has {len(text):,} characters, over the limit of {MAX_ANSWER_CHARS:,}. Shorten it."
         )
+    if value is None:
+        doubts[f"with nothing in '{kind}', graded as an empty answer"] += 1
     # The program that was found in a response, saved beside it, leaves no doubt.
     if others := [other for other in filled if str(row.get(other)) not in text]:
         doubts[f"with both '{kind}' and '{others[0]}', graded by '{kind}'"] += 1
@@ -140,7 +142,7 @@ def _text(row: Row, doubts: Counter[str]) -> tuple[str, str]:
 
 def _flag(row: Row, name: str) -> bool:
     value = row.get(name)
-    spelling = "false" if value is None else str(value).strip().lower().removesuffix(".0")
+    spelling = "false" if value is None else without_point(keyword(str(value)))
     if spelling not in _FLAGS:
         raise row.error(name, f"must be true or false, not {brief(value)}")
     return _FLAGS[spelling]

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from redink.data.rows import Row, brief, decoded
+from redink.data.rows import Row, brief, decoded, keyword
 from redink.records import Message
 
 Prompt = str | Sequence[Message]
 
+_ROLES = ("system", "user", "assistant", "tool")
 _MESSAGES = 'a list of {"role": ..., "content": ...} messages'
 
 
@@ -18,11 +19,13 @@ def read_prompt(row: Row, name: str = "prompt") -> Prompt:
         raise row.missing(name)
     messages = decoded(value) if isinstance(value, str) and "role" in value else value
     if isinstance(messages, list) and messages and all(map(_is_message, messages)):
-        # Parquet gives every message the keys of all the others, and templates ask whether a key is there.
-        prompt: Prompt = [{k: v for k, v in m.items() if v is not None or k == "content"} for m in messages]
+        prompt: Prompt = [_tidied(message) for message in messages]
         texts = [message["content"] for message in messages if isinstance(message.get("content"), str)]
     elif isinstance(value, str):
         prompt, texts = value, [value]
+    elif isinstance(value, list) and value:
+        number, broken = next((n, item) for n, item in enumerate(value, 1) if not _is_message(item))
+        raise row.error(name, f"must be {_MESSAGES}; item {number} is {brief(broken)}")
     else:
         raise row.error(name, f"must be text or {_MESSAGES}, not {brief(value)}")
     try:
@@ -69,6 +72,13 @@ def _answer_text(row: Row, name: str, message: Message) -> str:
     if message["role"] != "assistant" or not isinstance(content, str) or message.get("tool_calls"):
         raise row.error(name, f"must end in an assistant's message of plain text, not {brief(message)}")
     return content
+
+
+def _tidied(message: Message) -> Message:
+    # Parquet gives every message the keys of all the others, and templates ask whether a key is there.
+    filled = {key: value for key, value in message.items() if value is not None or key == "content"}
+    role = keyword(message["role"])
+    return filled | {"role": role} if role in _ROLES else filled
 
 
 def _is_message(value: Any) -> bool:

@@ -38,6 +38,7 @@ def csv_rows(file: TextFile, is_row: RowTest) -> Iterator[Row]:
     reader = csv.reader(
         itertools.chain(head[skipped:], lines), delimiter=separator, skipinitialspace=padded, strict=True
     )
+    closing_fence = ["```"] if skipped and head[0].startswith("```") else None  # copied from a chat
     header: list[str] = []
     while True:
         place = f"{file.name}, line {skipped + reader.line_num + 1}"
@@ -55,7 +56,7 @@ def csv_rows(file: TextFile, is_row: RowTest) -> Iterator[Row]:
         if not header:
             header = cells
             _refuse_repeats(header, place)
-        elif cells != header:  # joined exports repeat it
+        elif cells not in (header, closing_fence):  # joined exports repeat the header
             yield _as_row(header, cells, place, separator)
 
 

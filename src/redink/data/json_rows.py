@@ -12,8 +12,8 @@ from redink.data.text import TextFile
 from redink.errors import InputError
 
 _BLOCK = 1 << 16
-# What may stand between rows: commas, comment lines, and the marks that joining or DOS files leaves behind.
-_GAP = re.compile(r"(?:[\s,\ufeff\x1a\x1e]+|(?:#|//)[^\n]*\n)*+")
+# What may stand between rows: commas, comments, a chat's code fence, and what joining or DOS files leaves.
+_GAP = re.compile(r"(?:[\s,\ufeff\x1a\x1e]+|(?:#|//|```)[^\n]*\n)*+")
 _LONGEST_TOKEN = 16  # an error this near the end of a block may be a cut through `-Infinity` or an escape
 _WRAPPER_DEPTH = 3
 
@@ -92,10 +92,10 @@ class _Scanner:
             assert gap is not None
             self._advance(gap.end())
             character = self._text[self._at : self._at + 1]
-            if character not in ("", "#", "/") or self._text.find("\n", self._at) >= 0:
+            if character not in ("", "#", "/", "`") or self._text.find("\n", self._at) >= 0:
                 return character
             if not self._read_more(f"line {self._line}"):
-                return "" if self._text.startswith(("#", "//"), self._at) else character
+                return "" if self._text.startswith(("#", "//", "```"), self._at) else character
 
     def _value(self, place: str) -> Any:
         while True:

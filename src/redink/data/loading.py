@@ -8,7 +8,7 @@ from typing import Any
 
 from redink.config import Source
 from redink.data.formats import TaskReader
-from redink.data.rows import Row, as_row, brief
+from redink.data.rows import Row, as_row, brief, without_point
 from redink.data.sources import open_source
 from redink.data.splits import split_named
 from redink.errors import InputError, suggest
@@ -186,7 +186,5 @@ def _field(task: Task, field: str) -> Any:
 
 def _comparable(value: Any) -> str:
     # In a CSV file the level 1 is "1" or "1.0", and true is "TRUE".
-    text = str(value).strip()
-    if text.endswith(".0") and text[:-2].lstrip("-").isdigit():
-        return text[:-2]
+    text = without_point(str(value).strip())
     return text.lower() if text.lower() in ("true", "false") else text

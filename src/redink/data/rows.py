@@ -6,6 +6,7 @@ import json
 import re
 import reprlib
 import tokenize
+import unicodedata
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
@@ -115,6 +116,16 @@ def fold(name: str) -> str:
 @lru_cache(maxsize=256)
 def _spellings(names: tuple[str, ...]) -> dict[str, str]:
     return {fold(name): name for name in reversed(names)}
+
+
+def keyword(text: str) -> str:
+    """A word from a fixed list, such as a role or a split, without the differences that typing adds."""
+    return unicodedata.normalize("NFKC", text).strip(" \t\r\n.").lower()
+
+
+def without_point(text: str) -> str:
+    """11 for "11.0", as pandas writes a column of whole numbers that has a gap."""
+    return text[:-2] if re.fullmatch(r"-?\d+\.0", text) else text
 
 
 def brief(value: Any) -> str:

@@ -3,6 +3,7 @@
 import re
 from functools import lru_cache
 
+from redink.data.rows import keyword
 from redink.records import Split
 
 _NAMES: dict[str, Split] = {
@@ -16,5 +17,5 @@ _NAMES: dict[str, Split] = {
 @lru_cache(maxsize=1024)
 def split_named(name: str) -> Split | None:
     """The split in a name such as "Validation", "train_sft" or "test-00000-of-00002.parquet"."""
-    joined = re.sub(r"(few|held|hold)[-_ ]", r"\1", name.lower())
+    joined = re.sub(r"(few|held|hold)[-_ ]", r"\1", keyword(name))
     return next((_NAMES[word] for word in re.findall("[a-z]+", joined) if word in _NAMES), None)

@@ -64,7 +64,8 @@ class TextFile:
 
     def _checked(self, text: str) -> str:
         if "\0" in text:
-            raise self._error(text, text.index("\0"), "is not text. Give JSON Lines, JSON, CSV or parquet.")
+            problem = "holds a NUL byte, which text does not. Remove it, or give JSON Lines, CSV or parquet."
+            raise self._error(text, text.index("\0"), problem)
         if not text.isascii():
             text = _NOT_UTF8.sub(self._as_western, text)
         self._newlines += text.count("\n")

@@ -16,7 +16,7 @@ from redink.evaluation.exam import Exam, find_benchmark, load_exam, published_so
 from redink.evaluation.progress import progress
 from redink.evaluation.settings import SAMPLING_KEYS, EvalSettings
 from redink.evaluation.store import Store, default_folder, digest
-from redink.grading import GradeConfig, as_record, open_rubric, verdicts_of
+from redink.grading import GradeConfig, as_record, graded_batches, open_rubric
 from redink.recipes import apply_overrides, load_recipe, merge
 from redink.records import Status, Verdict
 from redink.terminal import note
@@ -148,9 +148,9 @@ def _sit(
         answers = candidate.answers(store)
         verdicts = []
         with progress("Grading", len(answers)) as advance:
-            for verdict in verdicts_of(answers, rubric):
-                verdicts.append(verdict)
-                advance(1)
+            for batch in graded_batches(answers, rubric):
+                verdicts += batch
+                advance(len(batch))
         _report_faults(verdicts)
         graded = [(answer.attempt.task, verdict) for answer, verdict in zip(answers, verdicts, strict=True)]
         rates = scores.task_rates(exam.benchmark, graded, ks)

@@ -168,11 +168,12 @@ class Model:
             self._draw(answerer, tasks, range(0))  # a prompt that is too long is refused now, not hours in
             with progress("Sampling", len(tasks) * n, done=len(rows)) as advance:
                 for batch, samples in batches:
+                    before = len(rows)
                     for sample, attempt in self._draw(answerer, batch, samples):
                         if (key := (attempt.task.id, sample)) not in rows:
                             rows[key] = sample_row(self.exam, attempt, sample)
                             store.add_sample(rows[key])
-                            advance(1)
+                    advance(len(rows) - before)
         return load_answers((rows[task.id, sample] for task in tasks for sample in range(n)), tasks, [])
 
     def _answerer(self) -> "Answerer":

@@ -1,11 +1,12 @@
 """The layouts that Python tasks come in, each read into the fields that the `tests` verifier runs."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from redink.data.chat import read_conversation, read_prompt
 from redink.data.formats import read_verl
-from redink.data.rows import Row, brief, decoded
+from redink.data.rows import Row, brief, decoded, without_point
 from redink.domains.python import fields
 from redink.records import Split, Task
 from redink.registry import Dropped, Format
@@ -20,14 +21,14 @@ _MBPP_SPLITS: dict[Split, range] = {
 }
 
 
-def _task(row: Row, number: str, prompt: Any, known: dict[str, Any], split: Split | None = None) -> Task:
+def _task(row: Row, number: str, prompt: Any, known: dict[str, Any]) -> Task:
     data = row.without("prompt")
     for name, value in known.items():
         if value is None:
             data.pop(name, None)  # an empty cell must not reach the verifier as a test
         else:
             data[name] = value
-    return Task(id=row.id("id", "task_id") or number, prompt=prompt, data=data, domain="python", split=split)
+    return Task(id=row.id("id", "task_id") or number, prompt=prompt, data=data, domain="python")
 
 
 def _is_native(row: Row) -> bool:
@@ -75,10 +76,12 @@ def _read_mbpp(row: Row, number: str) -> Task:
         "solution": solution,
         "entry_point": _tested_function(solution, tests),
     }
-    place = mbpp_number(row.id("id", "task_id") or "")
+    own_id = without_point(row.id("id", "task_id") or "")
+    place = mbpp_number(own_id)
     split = next((split for split, ids in _MBPP_SPLITS.items() if place is not None and place in ids), None)
     # Only the assert tells the model what to call its function.
-    return _task(row, number, f"{text.strip()}\n{tests[0].strip()}", known, split)
+    task = _task(row, number, f"{text.strip()}\n{tests[0].strip()}", known)
+    return replace(task, id=own_id or number, split=split)
 
 
 def mbpp_number(task_id: str) -> int | None:
