@@ -82,6 +82,18 @@ def test_two_files_are_compared_task_by_task(folder):
     assert "+50.0" in evaluate(*arguments).out
 
 
+def test_a_task_whose_reference_breaks_is_left_out_and_not_failed(folder):
+    broken = task(1) | {"canonical_solution": "    raise OSError\n"}
+    write(folder / "plus.jsonl", task(0), broken)
+    outcome = evaluate("--samples", "one.jsonl", "--json")
+    [result] = outcome.records
+    assert (values(result), result["statuses"]["fault"]) == ({"pass@1": 1, "base/pass@1": 1}, 1)
+    assert "grader failed on 1 answer" in outcome.err
+    code, out, err = evaluate("--samples", "one.jsonl", "data.where.id=HumanEval/1")
+    assert (code, out) == (1, "")
+    assert "failed on every answer" in err
+
+
 def test_mbpp_counts_its_test_split_only(folder):
     rows = [{"task_id": n, "text": f"Task {n}", "test_list": ["assert double(2) == 4"]} for n in (11, 601)]
     write(folder / "mbpp.jsonl", *rows)
@@ -108,6 +120,7 @@ def test_mbpp_counts_its_test_split_only(folder):
         ("humaneval+ --samples one.jsonl out=.", "already holds other files"),
         ("humaneval+ --samples one.jsonl out=one.jsonl", "Set out= to a new folder"),
         ("humaneval+ --samples one.jsonl data.split=test", "no test split"),
+        ("humaneval+ --samples one.jsonl --against=", "--against is empty"),
         ("humaneval+ --run .", "not a run"),
         ("humaneval+ --model ./nothing", "no model folder"),
         ("humaneval+ --model x n=4 temperature=0", "all 4 samples are the same"),

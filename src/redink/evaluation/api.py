@@ -45,6 +45,8 @@ def evaluate(
     given = [str(name) for name in (model, run, samples) if name is not None]
     if len(given) != 1 or not given[0]:
         raise InputError("Name exactly one thing to evaluate, with --model, --run or --samples.")
+    if against == "":
+        raise InputError("--against is empty. Name a model, a run or a samples file, or leave it out.")
     if run is not None and run_of(given[0]) is None:
         raise InputError(f"{run} is not a run or one of its checkpoints. For any other model, use --model.")
     entries = [(given[0], samples is not None)]
