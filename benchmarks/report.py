@@ -5,6 +5,7 @@ python benchmarks/report.py --picture RUN    write docs/report.png from a real r
 """
 
 import argparse
+import io
 import json
 import random
 import shutil
@@ -14,6 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from PIL import Image
 from playwright.sync_api import Page, sync_playwright
 
 from redink.runs.report import write_report
@@ -25,6 +27,7 @@ METRICS = (
     "no_signal stuck faults time/step time/sample time/grade time/reference time/credit time/update"
 )
 REPEATS = 5
+PICTURE = Path(__file__).parents[1] / "docs/report.png"
 DRAWN = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
 
 
@@ -87,7 +90,9 @@ def take_picture(page: Page, run: Path, scratch: Path) -> None:
     box = page.locator("#answers").bounding_box()
     assert box, "the run has no answers"
     clip = {"x": 0, "y": 0, "width": 1200, "height": box["y"] + box["height"] + 16}
-    page.screenshot(path=Path(__file__).parents[1] / "docs/report.png", clip=clip, full_page=True)
+    picture = Image.open(io.BytesIO(page.screenshot(clip=clip, full_page=True))).convert("RGB")
+    # A palette makes the file a third of the size.
+    picture.quantize(256, Image.Quantize.MAXCOVERAGE).save(PICTURE, optimize=True)
 
 
 def main() -> None:

@@ -54,6 +54,13 @@ def test_tasks_fill_the_prompts_fields_and_keep_their_order(tuned, tmp_path):
     assert rows[32] != rows[0]
 
 
+def test_a_field_that_a_typed_prompt_lacks_is_pointed_out(tuned, monkeypatch):
+    notes = []
+    monkeypatch.setattr("redink.cli.generate.note", notes.append)
+    answers(tuned[0], "add", "prompt.opening={signature}")
+    assert "leaves {signature} empty" in notes[0]
+
+
 def test_the_seed_decides_the_samples(tuned):
     first, again, other = (answers(tuned[0], "add", "n=3", f"seed={seed}") for seed in (1, 1, 2))
     assert first == again != other

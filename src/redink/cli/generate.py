@@ -39,6 +39,12 @@ def generate(
     if stray := [word for word in overrides if "=" not in word]:
         raise InputError(f"'{stray[0]}' is not key=value. Give one prompt in quotes, or --data TASKS.")
     settings = load_settings(model, overrides)
+    fields = set(re.findall(r"\{\w+\}", settings.prompt.template + settings.prompt.opening)) - {"{prompt}"}
+    if fields and data is None:
+        note(
+            f"A typed prompt leaves {', '.join(sorted(fields))} empty, which tasks would fill. "
+            "To set it, use --data, or write it into prompt.opening= or prompt.template=."
+        )
 
     console = open_console()
     cut_off = 0

@@ -132,7 +132,7 @@ def _wandb(run: RunFolder, config: Config, history: Sequence[Metrics]) -> Iterat
             dir=run.path,
             config=config.model_dump(mode="json", fallback=str),
             reinit="create_new",  # leaves alone a W&B run that the caller has open
-            settings=wandb.Settings(console="off"),
+            settings=wandb.Settings(console="off", quiet=True),
         )
     except wandb.Error as error:
         raise InputError(

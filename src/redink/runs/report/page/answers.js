@@ -9,7 +9,7 @@ const batchName = ({ kind, step }) =>
   kind === "step" ? `step ${step}` : `${KINDS[kind].toLowerCase()} at ${step}`;
 const batchKey = ({ kind, step }) => `${kind}-${step}`;
 const hasMarks = (answer) => Boolean(answer.marks?.length);
-const isMoved = (answer) => hasMarks(answer) && largest(movesOf(answer)) > 0;
+const movedBy = (answer) => (hasMarks(answer) ? largest(movesOf(answer)) : 0);
 const rowsOf = (run) => run.batches.flatMap((batch) => batch.answers.map((answer) => ({ batch, answer })));
 
 let chosen = null;
@@ -34,12 +34,12 @@ function openRun() {
   byId("task").value = byId("status").value = "";
   byId("kept").textContent = describeThinning(run);
 
-  // Start on the newest answer whose credit a mark moved, or else on the newest step.
-  const rows = rowsOf(run);
-  const trained = rows.filter(({ batch }) => batch.kind === "step");
-  const first = trained.findLast(({ answer }) => isMoved(answer)) ?? trained.at(-1) ?? rows.at(-1);
-  chosen = first?.answer;
-  byId("step").value = first ? batchKey(first.batch) : "";
+  // Start on the newest step in which marks moved credit, at the answer that they moved most.
+  const trained = run.batches.filter(({ kind }) => kind === "step");
+  const batch =
+    trained.findLast(({ answers }) => answers.some(movedBy)) ?? trained.at(-1) ?? run.batches.at(-1);
+  chosen = batch.answers.reduce((most, answer) => (movedBy(answer) > movedBy(most) ? answer : most));
+  byId("step").value = batchKey(batch);
   filterAnswers();
 }
 
@@ -84,13 +84,20 @@ function filterAnswers() {
   );
   listRows(rows, 0);
   // With every step listed, the answer that was open may lie beyond the first rows.
-  const button = byId("list").children[index < MAX_ROWS ? index : 0];
+  const button = byId("list").querySelectorAll(".row")[index < MAX_ROWS ? index : 0];
   button.click();
   byId("list").scrollTop = button.offsetTop - byId("list").clientHeight / 2;
 }
 
 function listRows(rows, from) {
-  byId("list").append(...rows.slice(from, from + MAX_ROWS).map(drawRow));
+  rows.slice(from, from + MAX_ROWS).forEach(({ batch, answer }, index) => {
+    const above = rows[from + index - 1];
+    if (above?.batch !== batch || above.answer.task_id !== answer.task_id) {
+      const step = byId("step").value ? null : element("span", "muted", batchName(batch));
+      byId("list").append(element("div", "group", element("b", "", answer.task_id), step));
+    }
+    byId("list").append(drawRow(batch, answer));
+  });
   const left = rows.length - from - MAX_ROWS;
   if (left > 0) {
     const more = byId("list").appendChild(element("button", "more", `Show more (${left} left)`));
@@ -106,21 +113,23 @@ function statusPill(answer) {
   return element("span", `pill ${tone}`, statusOf(answer).replace("_", " "));
 }
 
-function drawRow({ batch, answer }) {
-  const where = byId("step").value ? `#${answer.sample ?? 0}` : batchName(batch);
+function drawRow(batch, answer) {
+  const advantage = advantageOf(answer);
+  const tone = advantage < 0 ? "bad" : advantage > 0 ? "good" : "";
   const button = element(
     "button",
     "row",
-    element("span", "name", answer.task_id),
-    element("span", "muted", where),
+    element("span", "muted sample-number", `#${answer.sample ?? 0}`),
     statusPill(answer),
     element("span", "score", answer.score?.toFixed(2)),
+    advantage === null ? null : element("span", `gain ${tone}`, signed(advantage)),
   );
+  button.title = advantage === null ? "score" : "score and advantage";
   button.onclick = () => {
     chosen = answer;
     byId("list").querySelector("[aria-current]")?.removeAttribute("aria-current");
     button.ariaCurrent = true;
-    showAnswer(batch, answer);
+    showAnswer(answer);
   };
   return button;
 }
@@ -138,7 +147,7 @@ function drawPrompt(prompt) {
   return element("div", "prompt", ...turns);
 }
 
-function showAnswer(batch, answer) {
+function showAnswer(answer) {
   const facts = [
     `score ${number(answer.score)}`,
     ...Object.entries(answer.rewards ?? {}).map(([name, score]) => `${name} ${number(score)}`),
@@ -151,15 +160,14 @@ function showAnswer(batch, answer) {
     statusPill(answer),
     element("span", "muted", facts.filter(Boolean).join(" · ")),
   );
-  const group = batch.answers.filter((other) => other.task_id === answer.task_id);
-  const repeated = answer.marks?.some((mark) => mark.message === answer.message);
+  const repeated = answer.marks?.some((mark) => mark.message && answer.message?.endsWith(mark.message));
   const parts = [
     heading,
     drawPrompt(currentRun().prompts[answer.prompt]),
     answer.message && !repeated
       ? element("p", "verdict", element("b", "", "Verdict "), answer.message)
       : null,
-    ...drawCredit(answer, group, byId("colour").value === "moved"),
+    ...drawCredit(answer, byId("colour").value === "moved"),
   ];
   byId("answer").replaceChildren(...parts.filter(Boolean));
 }
@@ -172,9 +180,8 @@ if (byId("answers")) {
   for (const id of ["step", "task", "status", "marked"]) byId(id).onchange = filterAnswers;
   byId("colour").onchange = () => byId("list").querySelector("[aria-current]")?.click();
   byId("list").onkeydown = (event) => {
-    const next = { ArrowDown: event.target.nextElementSibling, ArrowUp: event.target.previousElementSibling }[
-      event.key
-    ];
+    const buttons = [...byId("list").querySelectorAll("button")];
+    const next = buttons[buttons.indexOf(event.target) + { ArrowDown: 1, ArrowUp: -1 }[event.key]];
     if (!next) return;
     event.preventDefault();
     next.focus();

@@ -34,8 +34,10 @@ function number(value, digits = 3) {
 }
 
 function signed(value) {
-  const text = Math.abs(value) < 0.01 ? number(value, 1) : value.toFixed(2).replace("-", "−");
-  return value > 0 ? `+${text}` : text;
+  const size = Math.abs(value);
+  // Episodes keep four decimals, so anything smaller is rounding.
+  if (size < 1e-4) return "0";
+  return (value > 0 ? "+" : "−") + (size < 0.01 ? size.toPrecision(1) : size.toFixed(2));
 }
 
 function showTip(event, rows) {

@@ -122,8 +122,8 @@ function addChart(chart) {
     "figcaption",
     "",
     element("b", "", chart.title),
-    element("span", "latest", data.pools.length === 1 ? chartValue(chart, latest) : null),
     element("span", "label", chart.unit),
+    element("span", "latest", data.pools.length === 1 ? chartValue(chart, latest) : null),
   );
   chart.plot = element("div", "plot");
   const figure = element("figure", "card", caption, chart.plot);

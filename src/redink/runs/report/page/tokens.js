@@ -14,7 +14,7 @@ function movesOf(answer) {
 }
 
 function tint(value, reach) {
-  const share = reach ? Math.round((55 * Math.abs(value)) / reach) : 0;
+  const share = reach ? Math.round((50 * Math.abs(value)) / reach) : 0;
   return `color-mix(in srgb, var(--${value < 0 ? "bad" : "good"}) ${share}%, transparent)`;
 }
 
@@ -155,7 +155,7 @@ function drawBars(answer, pieces) {
   return svg;
 }
 
-function drawCredit(answer, group, showMoves) {
+function drawCredit(answer, showMoves) {
   const cut = cutAnswer(answer);
   if (!answer.advantages) {
     return [
@@ -163,10 +163,9 @@ function drawCredit(answer, group, showMoves) {
       element("p", "label", "This answer was not trained on, so it has no credit."),
     ];
   }
-  const valuesOf = (one) => (showMoves ? movesOf(one) : (one.advantages ?? []));
-  // One scale for a group, so that its answers can be compared.
-  const reach = largest(group.map((other) => largest(valuesOf(other))));
   const moves = movesOf(answer);
+  const values = showMoves ? moves : answer.advantages;
+  const reach = largest(values);
   const [down, up] = [moves.filter((move) => move < 0), moves.filter((move) => move > 0)].map(largest);
   const key = element(
     "div",
@@ -182,8 +181,8 @@ function drawCredit(answer, group, showMoves) {
     reach ? element("span", "", signed(-reach), element("i", "scale"), signed(reach)) : null,
   );
   return [
-    drawText(answer, cut, valuesOf(answer), reach),
-    reach || largest(answer.advantages) ? drawBars(answer, cut.pieces) : null,
+    drawText(answer, cut, values, reach),
+    largest(answer.advantages) ? drawBars(answer, cut.pieces) : null,
     key,
   ];
 }
