@@ -1,3 +1,12 @@
-from redink.cli import main
+"""`python -m redink`, which is also what `accelerate launch -m redink` runs."""
 
-main()
+import sys
+
+from redink.cli import main
+from redink.compat import codegen
+
+if __name__ == "__main__":
+    if codegen.wants(sys.argv[1:]):
+        codegen.main(sys.argv[1:])
+    else:
+        main()

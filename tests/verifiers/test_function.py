@@ -205,7 +205,7 @@ def test_an_installed_package_registers_a_reward(tmp_path, monkeypatch):
     [
         ("nowhere.py:f", "there is no file nowhere"),
         ("mine.py:brevty", "Did you mean 'brevity'"),
-        ("mine:brevity", r"write mine\.py:brevity"),
+        ("broken:f", r"write broken\.py:f"),
         ({"use": "mine.py"}, "must name a file and a function"),
         ("broken.py:f", "raised SyntaxError"),
         ({"use": "mine.py:brevity", "limt": 3}, "unexpected keyword argument 'limt'"),
