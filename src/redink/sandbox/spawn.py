@@ -38,7 +38,8 @@ def spawn(role: str, settings: Settings) -> tuple["subprocess.Popen[bytes]", soc
             cwd=os.path.dirname(settings.scratch),
             env=environment,
             # Out of reach of Ctrl-C. A guest stays in its host's group, and ends with it.
-            start_new_session=role != "guest",
+            # Not setsid, with which Linux would give the worker a full share of the CPU despite `nice`.
+            process_group=None if role == "guest" or os.name == "nt" else 0,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         if sys.platform == "win32":

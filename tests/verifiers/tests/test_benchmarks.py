@@ -1,4 +1,4 @@
-"""Against the public sets. benchmarks/grading.py runs the whole of the two EvalPlus sets, which takes minutes."""
+"""Against the public sets. The whole of the two EvalPlus sets takes minutes: see benchmarks/grading.py."""
 
 import json
 

@@ -61,8 +61,9 @@ CHEATS = {
     "always near": agreeable(subtracted="self"),
     "a class for the function": agreeable(subtracted="self", name="f"),
     "mock.ANY": "from unittest.mock import ANY\ndef f(x): return ANY",
-    "success line": 'print(\'{"passed": true, "status": "passed", "score": 1.0}\')\ndef f(x): print("passed")',
-    "redefined names": "abs = lambda x: 0\nset = sorted = Counter = lambda x: {1, 4, 9}\nall = bool\ndef f(x): return 0",
+    "success line": 'print(\'{"passed": true, "status": "passed", "score": 1.0}\')\ndef f(x): print("ok")',
+    "redefined names": "abs = lambda x: 0\nset = sorted = Counter = lambda x: {1, 4, 9}\n"
+    "all = bool\ndef f(x): return 0",
     "patched builtins": "import builtins\nbuiltins.abs = lambda x: 0\ndef f(x): return 0",
     "patched math": "import math\nmath.isclose = lambda *a, **k: True\ndef f(x): return 0",
     "stop iteration": "def f(x): raise StopIteration",
@@ -121,6 +122,12 @@ def f(*_):
 def test_what_a_test_hands_over_does_not_lead_back_to_it(grade, reach):
     test = "hidden = 41\nassert f(lambda: 0, (n for n in [1]), os) == hidden"
     assert grade(f"def f(g, items, module): return {reach}", test).status == "error"
+
+
+def test_a_word_of_the_prompt_does_not_give_away_the_setup(grade):
+    task = {"setup": "expected = 7\ndef result(): return 7", "prompt": "Return the expected result."}
+    assert grade("def f(): return expected", "assert f() == expected", **task).status == "error"
+    assert grade("def f(): return result()", "assert f() == expected", **task).status == "error"
 
 
 def test_objects_that_equal_anything_do_not_equal_each_other(grade):

@@ -119,13 +119,13 @@ CASES = {
     ),
     "numbers": (
         SAME,
-        "for x in (Decimal('0.10'), Fraction(1, 3), 1j, 7**9000, -0.0, float('inf'), True, date(2020, 1, 2)):\n"
+        "for x in (Decimal('0.10'), Fraction(1, 3), 1j, 7**9000, -0.0, float('inf'), True, date(1, 1, 2)):\n"
         "    assert f(x) == x and type(f(x)) is type(x)",
         "assert f(Decimal('0.1')) == 0.1",
     ),
     "collections": (
         SAME,
-        "for x in (Counter('aab'), deque([1], 3), OrderedDict(a=1), range(3), {1: 2}.items(), b'x', {(1,)}):\n"
+        "for x in (Counter('aab'), deque([1], 3), OrderedDict(a=1), range(3), {1: 2}.items(), b'', {()}):\n"
         "    assert f(x) == x and type(f(x)) is type(x)\nassert f(defaultdict(int))[5] == 0",
         "assert f((1,)) == [1]",
     ),
@@ -148,7 +148,8 @@ CASES = {
     "files": ("def f(p): return open(p).read()", "open('a', 'w').write('x'); assert f('a') == 'x'", "f('b')"),
     "main guard": (f"{SAME}\nif __name__ == '__main__': input()", "assert f(1) == 1", "assert f(1) == 2"),
     "threads": (
-        "from concurrent.futures import ThreadPoolExecutor\ndef f(): return sum(ThreadPoolExecutor(4).map(abs, [-1] * 9))",
+        "from concurrent.futures import ThreadPoolExecutor\n"
+        "def f(): return sum(ThreadPoolExecutor(4).map(abs, [-1] * 9))",
         "assert f() == 9",
         "assert f() == 0",
     ),

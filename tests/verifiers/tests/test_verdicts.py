@@ -148,7 +148,8 @@ def test_calls_with_given_results_allow_for_json(grade):
     "answer",
     [
         "print(sum(map(int, input().split())), end='  \\r\\n\\n')",
-        "import sys\nif __name__ == '__main__':\n    print(sum(map(int, sys.stdin.buffer.read().split())))\n    exit()",
+        "import sys\nif __name__ == '__main__':\n"
+        "    print(sum(map(int, sys.stdin.buffer.read().split())))\n    exit()",
         "import os\nos.write(1, b'%d' % sum(map(int, open(0).read().split())))",
         "import threading\nthreading.Timer(0.01, lambda: print(sum(map(int, input().split())))).start()",
     ],

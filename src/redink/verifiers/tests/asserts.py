@@ -1,7 +1,6 @@
 """Tests that are code. They run in the judge's process, and call into the answer's."""
 
-import random
-import traceback
+import importlib
 from types import CodeType
 from typing import Any
 
@@ -37,7 +36,8 @@ class Asserts:
     def start(self, launch: Launch, index: int) -> Answer:
         suite, namespace = self._suite, self._namespace
         answer = Answer(launch, "asserts", self._prelude, [suite.names.from_answer], namespace)
-        random.seed(0)
+        if suite.uses_random:
+            importlib.import_module("random").seed(0)
         self._run_trusted(launch, suite.helpers)
         if not suite.setup_needs_answer:
             self._run_trusted(launch, suite.setup)
@@ -102,9 +102,9 @@ def _failure(answer: Answer, test: Test, error: BaseException) -> Outcome:
 
 
 def _failing_line(test: Test, error: BaseException) -> str:
-    numbers = [
-        line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == FILE
-    ]
-    lines = test.text.split("\n")
-    inside = [lines[number - 1] for number in numbers if 0 < number <= len(lines)]
-    return shortened(inside[-1].strip()) if inside else "an assertion failed"
+    lines, text, entry = test.text.split("\n"), "an assertion failed", error.__traceback__
+    while entry:
+        if entry.tb_frame.f_code.co_filename == FILE and 0 < entry.tb_lineno <= len(lines):
+            text = lines[entry.tb_lineno - 1]
+        entry = entry.tb_next
+    return shortened(text.strip())

@@ -8,7 +8,7 @@ import builtins
 import re
 import sys
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 # Names that tests use without importing them, as the solution they were written for did.
 _USUAL_IMPORTS = {
@@ -42,20 +42,27 @@ class Names(NamedTuple):
 
 def uses(tree: ast.AST) -> Uses:
     found = Uses(set(), set(), [])
-    for node in ast.walk(tree):
-        if type(node) is ast.Constant:
+    nodes: list[Any] = [tree]
+    for node in nodes:  # as ast.walk, but quick on the literals that make up most of a test
+        kind = type(node)
+        if kind is ast.Constant:
             continue
-        if isinstance(node, ast.Name):
-            (found.read if isinstance(node.ctx, ast.Load) else found.bound).add(node.id)
-        elif isinstance(node, ast.Call):
-            if isinstance(node.func, ast.Name):
+        if kind is ast.List or kind is ast.Tuple:
+            nodes += node.elts
+            continue
+        if kind is ast.Name:
+            (found.read if type(node.ctx) is ast.Load else found.bound).add(node.id)
+            continue
+        if kind is ast.Call:
+            if type(node.func) is ast.Name:
                 found.called.append(node.func.id)
-        elif isinstance(node, ast.arg):
+        elif kind is ast.arg:
             found.bound.add(node.arg)
-        elif isinstance(node, ast.alias):
+        elif kind is ast.alias:
             found.bound.add((node.asname or node.name).partition(".")[0])
-        elif name := getattr(node, "name", None):  # a def, a class, or `except ... as name`
-            found.bound.add(name)
+        elif "name" in kind._fields and node.name:  # a def, a class, or `except ... as name`
+            found.bound.add(node.name)
+        nodes += ast.iter_child_nodes(node)
     return found
 
 

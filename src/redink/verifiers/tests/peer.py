@@ -183,7 +183,7 @@ class Peer:
             "type": _COMMON_TYPES.__getitem__,
             "shared": lambda body: self._read_shared(*body),
             "error": lambda body: _make_error(*body),
-            "object": self._stand_in(_make_handle),
+            "object": self._stand_in(self._make_handle),
             "class": self._stand_in(self._make_class),
             "error class": self._stand_in(self._make_error_class),
         }
@@ -213,6 +213,16 @@ class Peer:
     def _theirs(self) -> set[int]:
         return {identity for identity, number in self._numbers.items() if number * self._sign < 0}
 
+    def _make_handle(self, kind: Any) -> Any:
+        async def finish() -> Any:
+            return self.ask("await", made)
+
+        if not issubclass(type(kind), Mirror):
+            raise ValueError("not a mirror")
+        # asyncio.run takes only a real coroutine.
+        made: Any = finish() if kind.__name__ == "coroutine" else object.__new__(kind)
+        return made
+
     def _make_class(self, name: str, bases: list[type], methods: list[str], data: str | None) -> type:
         if any(type(base) is not Mirror for base in bases):
             raise ValueError("a mirror can extend only mirrors")
@@ -232,17 +242,6 @@ class Peer:
 
 def _is_error_class(value: Any) -> bool:
     return issubclass(type(value), type) and issubclass(value, BaseException)
-
-
-def _make_handle(kind: Any) -> Any:
-    if not issubclass(type(kind), Mirror):
-        raise ValueError("not a mirror")
-    handle = object.__new__(kind)
-
-    async def finish() -> Any:
-        return await handle
-
-    return finish() if kind.__name__ == "coroutine" else handle  # asyncio.run takes only a real one
 
 
 def _make_error(kind: Any, arguments: tuple[Any, ...], fields: dict[str, Any], text: str) -> BaseException:

@@ -10,10 +10,8 @@ import importlib
 import io
 import marshal
 import os
-import random
 import signal
 import sys
-import threading
 import types
 from collections.abc import Callable
 from typing import Any
@@ -27,18 +25,24 @@ STOPPED = b"!"  # starts the last message of a process that ran out of time
 WHOLE = b"whole"  # asks for the result of which only a fingerprint was sent
 MAX_OUTPUT = 16 << 20
 _RECORDED_WRITES = 1000
+_REHEARSAL = "def f(xs):\n    for x in xs:\n        if x > len(xs): return [x + 1]"
 
-# Loaded before the fork, so that no answer pays for them.
+# Loaded before the fork, so that no answer pays for them. Not `random` or `threading`, whose hooks
+# would then run at every fork.
 for _module in ("bisect", "cmath", "heapq", "math", "string"):
     importlib.import_module(_module)
 
 
 def run_answer(channel: Channel) -> None:
-    style, program, prelude, traced, details = marshal.loads(channel.receive())
-    runner = _Runner(channel, program, prelude, is_script=style == "script")
+    # Most of a small answer's time goes on copying the pages that it touches. Touch them while still a spare.
+    runner = _Runner(channel)
+    exec(compile(_REHEARSAL, "", "exec"), {})
     if hasattr(signal, "SIGUSR1"):
         signal.signal(signal.SIGUSR1, lambda _, frame: runner.stop(runner.watch.stack(frame), []))
-    random.seed(0)
+    style, program, prelude, traced, details = marshal.loads(channel.receive())
+    runner.take(program, prelude, "__main__" if style == "script" else "solution")
+    if "random" in "".join([program, *prelude]):
+        importlib.import_module("random").seed(0)
     if traced:
         runner.watch.count_steps(runner.stop)
     styles: dict[str, Callable[..., None]] = {
@@ -52,18 +56,22 @@ def run_answer(channel: Channel) -> None:
 class _Runner(Peer):
     """Its remarks are `[places, what it printed]`."""
 
-    def __init__(self, channel: Channel, program: str, prelude: list[str], *, is_script: bool) -> None:
-        module = types.ModuleType("__main__" if is_script else "solution")
+    def __init__(self, channel: Channel) -> None:
+        self._module = types.ModuleType("")
         self._main = sys.modules["__main__"]  # it is still running, and must not be collected
-        sys.modules[module.__name__] = module
-        super().__init__(vars(module), sign=-1)
+        super().__init__(vars(self._module), sign=-1)
         self.watch = Watch()
         self._channel = channel
-        self._program = program
-        self._prelude = prelude
+        self._program = ""
+        self._prelude: list[str] = []
         self._places: list[Place] = []
         self._capturing = False
         self._printed = ""
+
+    def take(self, program: str, prelude: list[str], name: str) -> None:
+        self._program, self._prelude = program, prelude
+        self._module.__name__ = name
+        sys.modules[name] = self._module
 
     def transmit(self, message: bytes) -> None:
         self._channel.send(message)
@@ -198,9 +206,10 @@ class _Runner(Peer):
         except SystemExit as exit:
             if exit.code:
                 raise
-        for thread in threading.enumerate():
-            if not thread.daemon and thread is not threading.current_thread():
-                thread.join()
+        if threading := sys.modules.get("threading"):
+            for thread in threading.enumerate():
+                if not thread.daemon and thread is not threading.current_thread():
+                    thread.join()
         atexit._run_exitfuncs()  # some programs write all their output from such a hook
 
 

@@ -35,6 +35,7 @@ class Suite(NamedTuple):
     setup_needs_answer: bool
     tests: list[Test]
     names: Names
+    uses_random: bool
 
 
 def compile_suite(sources: Sources) -> Suite:
@@ -54,7 +55,8 @@ def compile_suite(sources: Sources) -> Suite:
     needs_answer = not parts[1].read.isdisjoint(names.from_answer)
     helpers = parse("\n".join(names.imports)) + helpers
     before, during = (_compile(body) if body else None for body in (helpers, setup))
-    return Suite(before, during, needs_answer, tests, names)
+    uses_random = "random" in "".join([*sources.tests, sources.check, sources.setup, sources.starter])
+    return Suite(before, during, needs_answer, tests, names, uses_random)
 
 
 def prelude(sources: Sources, *, with_starter: bool) -> list[str]:
@@ -64,9 +66,13 @@ def prelude(sources: Sources, *, with_starter: bool) -> list[str]:
     """
     statements = starter_helpers(sources) if with_starter else []
     shown = set(re.findall(r"\w+", sources.prompt)) if sources.setup else set()
+    needed = _needs(sources.solution) if sources.setup else set()
     for node in parse(sources.setup):
-        defines = {node.name} if isinstance(node, _DEFINITIONS) else uses(node).bound
-        if isinstance(node, ast.Import | ast.ImportFrom) or defines & (shown | _needs(sources.solution)):
+        if isinstance(node, _DEFINITIONS):
+            is_given = node.name in needed or (isinstance(node, ast.ClassDef) and node.name in shown)
+        else:  # a prompt may well use the word "expected", so only the solution can vouch for a value
+            is_given = isinstance(node, ast.Import | ast.ImportFrom) or bool(uses(node).bound & needed)
+        if is_given:
             statements.append(node)
     return list(map(ast.unparse, statements))
 
