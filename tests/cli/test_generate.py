@@ -56,7 +56,7 @@ def test_tasks_fill_the_prompts_fields_and_keep_their_order(tuned, tmp_path):
 
 def test_a_field_that_a_typed_prompt_lacks_is_pointed_out(tuned, monkeypatch):
     notes = []
-    monkeypatch.setattr("redink.cli.generate.note", notes.append)
+    monkeypatch.setitem(generate.__globals__, "note", notes.append)
     answers(tuned[0], "add", "prompt.opening={signature}")
     assert "leaves {signature} empty" in notes[0]
 

@@ -9,7 +9,9 @@ const batchName = ({ kind, step }) =>
   kind === "step" ? `step ${step}` : `${KINDS[kind].toLowerCase()} at ${step}`;
 const batchKey = ({ kind, step }) => `${kind}-${step}`;
 const hasMarks = (answer) => Boolean(answer.marks?.length);
-const movedBy = (answer) => (hasMarks(answer) ? largest(movesOf(answer)) : 0);
+// How much of an answer's credit is its marks' doing.
+const movedBy = (answer) =>
+  hasMarks(answer) ? largest(movesOf(answer)) / (largest(answer.advantages ?? []) || 1) : 0;
 const rowsOf = (run) => run.batches.flatMap((batch) => batch.answers.map((answer) => ({ batch, answer })));
 
 let chosen = null;
