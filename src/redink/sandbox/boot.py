@@ -67,7 +67,10 @@ def main(role: str) -> None:
 
         for name in ("LD_LIBRARY_PATH", "PYTHONHOME"):
             os.environ.pop(name, None)
-        ForkServer(settings, _load(*host), _load(*guest)).run(link)
+        server = ForkServer(settings, _load(*host), _load(*guest))
+        if warm_up := getattr(sys.modules[settings.guest.module], "warm_up", None):
+            warm_up()
+        server.run(link)
     else:
         from redink.sandbox import unconfined
 

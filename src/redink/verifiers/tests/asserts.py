@@ -22,6 +22,7 @@ IN_SETUP = b"setup"
 
 class Asserts:
     restarts_for_each_test = False
+    goes_on_after_timeout = True
 
     def __init__(self, suite: Suite, prelude: list[str]) -> None:
         self._suite = suite

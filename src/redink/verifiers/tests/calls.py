@@ -40,7 +40,9 @@ class Calls:
         self._cases = cases
         self._expected = expected
         self._prelude = prelude
+        self._wrong: dict[bytes, Outcome] = {}  # by where the function returned
         self.count = len(cases.arguments)
+        self.goes_on_after_timeout = not cases.is_evalplus  # as there: its inputs run to a thousand
 
     def seconds(self, index: int, timeout: float) -> float:
         if self._cases.is_evalplus:  # its own limit is 1 s, a tenth of our default
@@ -65,9 +67,8 @@ class Calls:
                 answer.transmit(b"")
         if passed:
             return PASSED
-        places, error = answer.decoded(_read_head, head)
-        if error:
-            return raised(error[0], error[1], places)
+        if not body:
+            return answer.decoded(_read_error, head)
         result, expected = answer.decoded(_value, body), _value(whole)
         arguments = marshal.loads(cases.arguments[index])
         try:
@@ -75,9 +76,15 @@ class Calls:
                 return PASSED
         except (TypeError, ValueError, ArithmeticError, LookupError, RecursionError):
             pass  # the result is not even of the right kind
+        if head not in self._wrong:  # only the first message for a place is ever shown
+            places, _ = answer.decoded(_read_head, head)
+            self._wrong[head] = Outcome("wrong", self._describe(arguments, result, expected), places[-1:])
+        return self._wrong[head]
+
+    def _describe(self, arguments: list[Any], result: Any, expected: Any) -> str:
         did = "left its arguments as" if self._expected.in_place else "returned"
-        call = f"{cases.entry_point}({brief(arguments)[1:].removesuffix(']')})"
-        return Outcome("wrong", f"{call} {did} {brief(result)}, expected {brief(expected)}", places[-1:])
+        call = f"{self._cases.entry_point}({brief(arguments)[1:].removesuffix(']')})"
+        return f"{call} {did} {brief(result)}, expected {brief(expected)}"
 
 
 def run_reference(launch: Launch, cases: Cases, prelude: list[str], *, in_place: bool = False) -> Expected:
@@ -137,3 +144,8 @@ def _start(launch: Launch, cases: Cases, prelude: list[str], index: int, *, in_p
 def _read_head(head: bytes) -> tuple[list[Place], Any]:
     places, error = wire.loads(head)
     return checked_places(places), error and (str(error[0]), str(error[1]))
+
+
+def _read_error(head: bytes) -> Outcome:
+    places, (kind, text) = _read_head(head)
+    return raised(kind, text, places)

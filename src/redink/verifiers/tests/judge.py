@@ -42,6 +42,7 @@ class Report(NamedTuple):
 class Style(Protocol):
     count: int
     restarts_for_each_test: bool
+    goes_on_after_timeout: bool
 
     def seconds(self, index: int, timeout: float) -> float: ...
 
@@ -138,6 +139,8 @@ class _Trial:
             if answer.stopped or outcome.status == "memory":
                 outcome, answer = self._explained(outcome, style, index), None
                 self._stops.append(outcome)
+                if outcome.status == "timeout" and not style.goes_on_after_timeout:
+                    return outcomes + [outcome] * (style.count - index)
             outcomes.append(outcome)
         return outcomes
 

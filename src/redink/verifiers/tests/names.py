@@ -5,6 +5,7 @@ An answer that could supply `abs`, `set` or `math` could supply the verdict.
 
 import ast
 import builtins
+import importlib
 import re
 import sys
 from collections.abc import Iterable
@@ -25,6 +26,7 @@ _USUAL_IMPORTS = {
     for name in names.split()
 } | {"np": "import numpy as np", "numpy": "import numpy", "pytest": "import pytest"}
 _IMPORT = re.compile(r"^(?:import|from) [\w., ]+", re.MULTILINE)
+_STAR_IMPORT = re.compile(r"^\s*from (\w+) import \*", re.MULTILINE)
 _DEFINED = re.compile(r"^(?:async )?(def|class) +(\w+)", re.MULTILINE)
 
 
@@ -66,8 +68,8 @@ def uses(tree: ast.AST) -> Uses:
     return found
 
 
-def resolve(parts: list[Uses], entry_point: str | None, solution: str, prompt: str) -> Names:
-    """`parts` are the task's trusted code and each of its tests."""
+def resolve(parts: list[Uses], code: str, entry_point: str | None, solution: str, prompt: str) -> Names:
+    """`parts` are the task's trusted code and each of its tests, and `code` is the text of them all."""
     bound = set().union(*(part.bound for part in parts))
     free = set().union(*(part.read for part in parts)) - bound
     called = {name for part in parts for name in part.called}
@@ -77,7 +79,7 @@ def resolve(parts: list[Uses], entry_point: str | None, solution: str, prompt: s
     for name in sorted(free - wanted):
         if name in vars(builtins):
             continue
-        if name not in defined and (statement := _import_of(name, solution, is_called=name in called)):
+        if name not in defined and (statement := _import_of(name, code, solution, is_called=name in called)):
             imports[name] = statement
         else:
             wanted.add(name)
@@ -87,7 +89,10 @@ def resolve(parts: list[Uses], entry_point: str | None, solution: str, prompt: s
     return Names(sorted(wanted), classes, [line for name, line in imports.items() if name not in wanted])
 
 
-def _import_of(name: str, solution: str, *, is_called: bool) -> str | None:
+def _import_of(name: str, code: str, solution: str, *, is_called: bool) -> str | None:
+    for module in _STAR_IMPORT.findall(f"{code}\n{solution}"):
+        if module in sys.stdlib_module_names and hasattr(importlib.import_module(module), name):
+            return f"from {module} import {name}"
     for statement in _IMPORT.findall(solution):
         if re.search(rf"(?:import|as|,) +{name} *(?:,|$)", statement):
             return statement

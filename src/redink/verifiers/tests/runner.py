@@ -11,6 +11,7 @@ import io
 import marshal
 import os
 import signal
+import socket
 import sys
 import types
 from collections.abc import Callable
@@ -27,10 +28,24 @@ MAX_OUTPUT = 16 << 20
 _RECORDED_WRITES = 1000
 _REHEARSAL = "def f(xs):\n    for x in xs:\n        if x > len(xs): return [x + 1]"
 
-# Loaded before the fork, so that no answer pays for them. Not `random` or `threading`, whose hooks
-# would then run at every fork.
-for _module in ("bisect", "cmath", "heapq", "math", "string"):
-    importlib.import_module(_module)
+
+def warm_up() -> None:
+    """Do before the fork what every answer would otherwise do for itself."""
+    # Not `random` or `threading`, whose hooks would then run at every fork.
+    for module in ("array", "bisect", "cmath", "datetime", "heapq", "math", "string"):
+        importlib.import_module(module)
+    # Python rewrites code as it gets hot, and in a child each rewrite would copy a page.
+    ours, theirs = map(Channel, socket.socketpair())
+    for _ in range(20):
+        runner = _Runner(ours)
+        runner.take(_REHEARSAL, [], "solution")
+        runner.reply(runner.load)
+        runner.serve("call", [runner.namespace["f"], (), [0, 9]])
+        theirs.receive()
+        theirs.send(theirs.receive())
+        runner.receive()
+    ours.close()
+    theirs.close()
 
 
 def run_answer(channel: Channel) -> None:
@@ -116,7 +131,7 @@ class _Runner(Peer):
                 self._places = [place]
             self._printed = output.getvalue()[:MAX_OUTPUT] if output else ""
 
-    def _load(self) -> None:
+    def load(self) -> None:
         for statement in self._prelude:
             with contextlib.suppress(Exception):  # it may need something that only the tests have
                 exec(statement, self.namespace)
@@ -131,7 +146,7 @@ class _Runner(Peer):
 
     def serve_tests(self, names: list[str]) -> None:
         def load() -> tuple[Any, ...]:
-            self._load()
+            self.load()
             return tuple((name, found) for name in names if (found := self._find(name)) is not None)
 
         self.reply(load)
@@ -146,7 +161,7 @@ class _Runner(Peer):
 
         def load() -> bool:
             nonlocal function
-            self._load()
+            self.load()
             function = self._find(name)
             return function is not None
 
@@ -202,7 +217,7 @@ class _Runner(Peer):
 
     def _run_to_the_end(self) -> None:
         try:
-            self._load()
+            self.load()
         except SystemExit as exit:
             if exit.code:
                 raise

@@ -10,6 +10,7 @@ from redink.verifiers.tests.watch import Place
 
 class Scripts:
     restarts_for_each_test = True
+    goes_on_after_timeout = True
 
     def __init__(self, cases: list[tuple[str, str]], atol: float, prelude: list[str]) -> None:
         self._cases = cases

@@ -47,7 +47,8 @@ def compile_suite(sources: Sources) -> Suite:
         blocks += [(group, sources.check) for group in groups]
     parts = [uses(_module(body)) for body in (helpers, setup, *(body for body, _ in blocks))]
     entry_point = sources.entry_point if any(sources.entry_point in part.read for part in parts) else None
-    names = resolve(parts, entry_point, sources.solution, sources.prompt)
+    code = "\n".join([*sources.tests, sources.check, sources.setup, sources.starter])
+    names = resolve(parts, code, entry_point, sources.solution, sources.prompt)
     tests = [
         Test(_compile(body), text, [name for name in part.called if name in names.from_answer])
         for (body, text), part in zip(blocks, parts[2:], strict=True)
@@ -55,8 +56,7 @@ def compile_suite(sources: Sources) -> Suite:
     needs_answer = not parts[1].read.isdisjoint(names.from_answer)
     helpers = parse("\n".join(names.imports)) + helpers
     before, during = (_compile(body) if body else None for body in (helpers, setup))
-    uses_random = "random" in "".join([*sources.tests, sources.check, sources.setup, sources.starter])
-    return Suite(before, during, needs_answer, tests, names, uses_random)
+    return Suite(before, during, needs_answer, tests, names, uses_random="random" in code)
 
 
 def prelude(sources: Sources, *, with_starter: bool) -> list[str]:
