@@ -3,9 +3,9 @@
     make bench-setup
     .venv/bin/python benchmarks/step_time.py --data mbpp.jsonl [CONTENDER ...]
 
-The workload is the same for all: SmolLM2-135M-Instruct, 4 MBPP prompts x 8 samples of at most 192 tokens at
-temperature 1, LoRA 16 on all linear layers, KL to the reference, one update a step. The reward is a hash of the
-answer, so that every group has a signal and no trainer can skip work.
+The workload is the same for all: SmolLM2-135M-Instruct, 4 MBPP prompts x 8 samples of at most 192 tokens
+at temperature 1, LoRA 16 on all linear layers, KL to the reference, one update a step. The reward is a hash
+of the answer, so that every group has a signal and no trainer can skip work.
 """
 
 import argparse
@@ -27,10 +27,12 @@ ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
 
 CONTENDERS = {
     "redink": {"trainer": "redink", "dtype": "auto"},
-    "redink-float32": {"trainer": "redink", "dtype": "float32"},
-    "trl-float32": {"trainer": "trl", "dtype": "float32", "micro_batch": 2},
+    "redink-bfloat16": {"trainer": "redink", "dtype": "bfloat16"},
+    "trl": {"trainer": "trl", "dtype": "float32", "micro_batch": 2},
     "trl-bfloat16": {"trainer": "trl", "dtype": "bfloat16", "micro_batch": 2},
 }
+# Add the bfloat16 pair on a CPU that has native bfloat16. On others it is several times slower.
+DEFAULT = ["redink", "trl", "trl,allocator=true"]
 
 
 def prompts(data, steps):
@@ -119,7 +121,7 @@ def measure(settings, data, steps, result):
 
 
 def parse_contender(text):
-    """`trl-float32,micro_batch=4,allocator=true` is that contender with two settings changed."""
+    """`trl,micro_batch=4,allocator=true` is that contender with two settings changed."""
     name, *changes = text.split(",")
     if name not in CONTENDERS:
         raise SystemExit(f"Unknown contender {name}. Choose from: {', '.join(CONTENDERS)}")
@@ -130,7 +132,14 @@ def in_fresh_process(contender, data, steps):
     environment = os.environ | (ALLOCATOR if parse_contender(contender).get("allocator") else {})
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder) / "result.json"
-        command = [sys.executable, __file__, contender, f"--data={data}", f"--steps={steps}", f"--result={result}"]
+        command = [
+            sys.executable,
+            __file__,
+            contender,
+            f"--data={data}",
+            f"--steps={steps}",
+            f"--result={result}",
+        ]
         child = subprocess.run(command, env=environment, capture_output=True, text=True)
         if child.returncode:
             raise SystemExit(f"{contender} failed:\n{child.stderr[-3000:]}")
@@ -138,8 +147,10 @@ def in_fresh_process(contender, data, steps):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("contenders", nargs="*", default=list(CONTENDERS), help=parse_contender.__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("contenders", nargs="*", default=DEFAULT, help=parse_contender.__doc__)
     parser.add_argument("--data", type=Path, required=True, help="MBPP's mbpp.jsonl")
     parser.add_argument("--steps", type=int, default=2)
     parser.add_argument("--result", type=Path, help=argparse.SUPPRESS)

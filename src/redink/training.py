@@ -41,8 +41,8 @@ def train(
 ) -> Result:
     """Train by a recipe: a built-in name, a YAML file, a mapping or a Config.
 
-    `keys`, and then `overrides` such as "optim.lr=1e-4", are laid over it. `resume` continues a run by its own
-    recipe. `callback` gets each step's metrics.
+    `keys`, and then `overrides` such as "optim.lr=1e-4", are laid over it. `resume` continues a run by its
+    own recipe. `callback` gets each step's metrics.
     """
     overrides = [overrides] if isinstance(overrides, str) else overrides
     if resume is not None:

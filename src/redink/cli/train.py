@@ -42,9 +42,14 @@ def check(
 
     from redink.learn import preflight
 
-    preflight.check(
-        config, lambda ok, text: print(printable(f"{'ok' if ok else 'PROBLEM':8}{text}"), flush=True)
-    )
+    findings = []
+
+    def say(ok: bool, text: str) -> None:
+        findings.append(ok)
+        print(printable(f"{'ok' if ok else 'PROBLEM':8}{text}"), flush=True)
+
+    preflight.check(config, say)
+    raise typer.Exit(0 if all(findings) else 1)
 
 
 def _split(arguments: list[str]) -> tuple[str | None, list[str]]:

@@ -29,7 +29,7 @@ def leave_one_out(scores: Sequence[float], *, scale: bool) -> list[float]:
 
 
 def gae(rewards: Tensor, values: Tensor, gamma: float, lam: float) -> Tensor:
-    """Generalised advantage estimation. Nothing follows the last token, even of an answer that was cut off."""
+    """Generalised advantage estimation. Nothing follows the last token, even after a cut."""
     advantages = []
     advantage = following = 0.0
     for reward, value in zip(reversed(rewards.tolist()), reversed(values.tolist()), strict=True):

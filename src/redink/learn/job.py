@@ -82,7 +82,8 @@ def _drop_overlong(plan: DataPlan, config: Config, source: ModelSource, codec: C
                 not taught or len(codec.encode_demonstration(task, source.stop_ids)[0]) <= context
             )
 
-        kept, dropped = [], []
+        kept: list[Task] = []
+        dropped: list[Task] = []
         for task in tasks:
             (kept if fits(task) else dropped).append(task)
         if dropped and not kept:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from redink.errors import RedinkError
+from redink.errors import InputError, RedinkError
 from redink.learn.held_out import HeldOut
 from redink.learn.job import Job
 from redink.learn.method import Method
@@ -153,4 +153,7 @@ class Loop:
         return summary
 
     def _write_report(self) -> None:
-        write_report([self._run.path], self._run.report_file)
+        try:
+            write_report([self._run.path], self._run.report_file)
+        except InputError as error:  # an old file that has been damaged is no reason to stop training
+            note(f"The report was not refreshed: {error}")

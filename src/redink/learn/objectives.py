@@ -15,7 +15,7 @@ def clipped_surrogate(
     """The loss, and which tokens the clip has cut off from the gradient."""
     log_ratio = logprobs - old_logprobs
     if config.ratio == "sequence":
-        # The answer's mean ratio with each token's own gradient (GSPO-token), so that credit stays on its token.
+        # The answer's mean ratio with each token's own gradient (GSPO-token), so credit stays in place.
         log_ratio = log_ratio.mean().detach() + logprobs - logprobs.detach()
     ratio = log_ratio.clamp(max=20).exp()
     free = -advantages * ratio

@@ -28,7 +28,7 @@ class Updater:
         self._config, self._loss = config, loss
 
     def run(self, samples: Sequence[Sample], step: int, kl_coef: float) -> dict[str, float]:
-        figures = defaultdict(list)
+        figures: dict[str, list[float]] = defaultdict(list)
         skipped = 0
         for minibatch in self._minibatches(samples, step):
             own = self.backward(minibatch, step, kl_coef)

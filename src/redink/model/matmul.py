@@ -32,6 +32,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, add: Tensor | 
         if add is None:
             return functional.linear(x, weight, bias)
         return torch.addmm(add if bias is None else add + bias, x, weight.T)
+    if weight.dtype == torch.float32 and not weight.is_mkldnn and len(weight) > 2 * weight.shape[1]:
+        weight = weight.contiguous()  # a transposed matrix with long rows is read slowest of all
     if add is None:
         return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
     return torch.ops.mkldnn._linear_pointwise.binary(x, add, weight, bias, "add")

@@ -15,7 +15,8 @@ from transformers import AttentionInterface
 
 ATTENTION = "redink"
 
-# (layer, query, key, value, scaling) -> output. In: (batch, heads, tokens, dim). Out: (batch, tokens, heads, dim).
+# (layer, query, key, value, scaling) -> output.
+# In: (batch, heads, tokens, dim). Out: (batch, tokens, heads, dim).
 Attend = Callable[[int, Tensor, Tensor, Tensor, float | None], Tensor]
 
 

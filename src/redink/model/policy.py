@@ -39,7 +39,7 @@ class Policy:
         self.source = source
         self.device = choose_device(config.device)
         self.dtype = choose_dtype(config.dtype, self.device)
-        self.token_budget = config.token_budget or (1024 if self.device.type == "cpu" else 4096)
+        self.token_budget = config.token_budget or (896 if self.device.type == "cpu" else 4096)
         if self.device.type == "cpu":
             keep_freed_memory()
 
@@ -82,7 +82,7 @@ class Policy:
 
     @contextmanager
     def reference(self) -> Iterator[Callable[[Sequence[Scorable], float], Tensor]]:
-        """Gives log-probs under the policy as the run found it, which includes an adapter that it came with."""
+        """Gives log-probs under the policy as the run found it, with any adapter that it came with."""
         with torch.no_grad(), self.autocast(), self.adapter(_REFERENCE if self.source.adapter else None):
             yield lambda sequences, temperature: self._starting.score(sequences, temperature).logprobs
 
@@ -171,9 +171,7 @@ def _attach_adapter(
             peft.load_adapter(source.adapter, _REFERENCE)
             own = peft.peft_config[_POLICY]
             if (getattr(own, "r", None), getattr(own, "lora_alpha", None)) != (lora.rank, lora.alpha):
-                note(
-                    "Training continues the model's own adapter, so it keeps that adapter's rank, alpha and layers."
-                )
+                note("Training continues the model's own adapter, with its rank, alpha and layers.")
         return peft
     if not trainable or lora is None:
         return None

@@ -28,7 +28,7 @@ class Answerer:
             if context and length + max_tokens > context:
                 raise InputError(
                     f"Task {task.id} has a prompt of {length} tokens, and {max_tokens} more do not fit the "
-                    f"model's context of {context}. Allow fewer new tokens, or use a model with a longer context."
+                    f"model's context of {context}. Allow fewer new tokens, or use another model."
                 )
         sampling = Sampling(max_tokens=max_tokens, temperature=temperature)
         draws = [(task, sample) for task in tasks for sample in samples]

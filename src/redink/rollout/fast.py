@@ -42,9 +42,9 @@ class FastSampler:
         with self._fusion.sampling(), self._policy.autocast():
             while rows or waiting:
                 hidden = [self._decode(rows, cache)] if rows else []
-                # Each sample is promised a row, since all may split. A prefill for a few rows is not worth it.
+                # Each sample is promised a row, since all may split. Prefills wait for enough room.
                 room = capacity - sum(map(len, rows))
-                admitted = []
+                admitted: list[Row] = []
                 while waiting and len(waiting[0]) <= room and (admitted or 4 * room >= capacity):
                     admitted.append(waiting.popleft())
                     room -= len(admitted[-1])
@@ -139,7 +139,7 @@ def _first_rows(completions: Sequence[Completion], capacity: int) -> list[Row]:
 
 
 def _regroup(rows: Sequence[Row], cache: _Cache) -> list[Row]:
-    """Split rows by the token just drawn and drop finished ones, moving as little of the cache as possible."""
+    """Split rows by the token just drawn and drop finished ones, with the least copying of the cache."""
     branches: dict[tuple[int, int], Row] = {}
     for slot, row in enumerate(rows):
         for completion in row:

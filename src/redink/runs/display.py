@@ -65,9 +65,7 @@ class Display:
         if "valid" in metrics:
             note(f"Validation after step {step}: {metrics['valid']:.3f}")
         if metrics.get("skipped_updates"):
-            note(
-                f"Step {step} dropped an update whose gradient was not finite. If this recurs, lower optim.lr."
-            )
+            note(f"Step {step} dropped a gradient that was not finite. If this recurs, lower optim.lr.")
         for alert in alerts:
             if alert.action == "warn":
                 note(f"Warning at step {step} ({alert.monitor}): {alert.message}")

@@ -96,7 +96,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def read_lines(path: Path) -> Iterator[dict[str, Any]]:
-    """The records of a JSON Lines file that a run appends to. A last line cut off by a crash is passed over."""
+    """The records of a file that a run appends to. A last line cut off by a crash is passed over."""
     if not path.is_file():
         return
     with path.open("rb") as file:

@@ -136,7 +136,7 @@ class Monitors:
             return None
         names = {key.partition("/")[2] for line in self._recent for key in line if key.startswith("faults/")}
         return (
-            f"{faults} of the last {answers} answers could not be graded and were left out. Read their messages "
+            f"{faults} of the last {answers} answers could not be graded and were left out. Read why "
             f"in the report (status: fault), and fix {', '.join(sorted(names)) or 'the rewards'}."
         )
 

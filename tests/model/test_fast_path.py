@@ -1,0 +1,102 @@
+"""The fast path against the model's own forward pass."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from tiny import save_tiny_model
+from toy import disturb, make_policy, sample
+
+from redink.model import head
+from redink.model.packing import Tree, plan_passes
+from redink.model.scoring import Text
+
+FAST = ["llama", "qwen2", "qwen3", "gpt2", "gemma"]
+SEQUENCES = st.lists(st.lists(st.integers(2, 4), min_size=1, max_size=9), min_size=1, max_size=8)
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    return lambda name: save_tiny_model(tmp_path_factory.mktemp(name), name)
+
+
+def gradient(policy, sequences, **options):
+    scores = policy.score(sequences, 0.7, **options)
+    loss = (scores.logprobs * torch.linspace(-1, 2, len(scores.logprobs))).sum()
+    loss = loss if scores.entropy is None else loss + scores.entropy.sum()
+    parameters = list(policy.parameters.values())
+    return scores.logprobs.detach(), torch.cat([g.flatten() for g in torch.autograd.grad(loss, parameters)])
+
+
+def assert_same_gradient(first, second):
+    torch.testing.assert_close(first[0], second[0], atol=1e-4, rtol=0)
+    assert (first[1] - second[1]).norm() < 1e-4 * second[1].norm()
+
+
+@pytest.mark.parametrize("weights", ["lora.rank=4", "lora=null"])
+@pytest.mark.parametrize("architecture", FAST)
+def test_fast_equals_plain(models, architecture, weights):
+    model, notes = models(architecture), []
+    fast = disturb(make_policy(model, weights, notes=notes))
+    plain = disturb(make_policy(model, weights, "fast=false"))
+    assert fast.fusion and not plain.fusion and not notes
+
+    episodes = sample(fast)
+    assert [e.tokens for e in episodes] == [e.tokens for e in sample(plain)]
+    assert_same_gradient(gradient(fast, episodes), gradient(plain, episodes))
+    sampled = torch.tensor([logprob for episode in episodes for logprob in episode.logprobs])
+    torch.testing.assert_close(sampled, plain.score(episodes, 1.0).logprobs.detach(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("architecture", ["mistral", "gemma2"])
+def test_sliding_windows_take_the_plain_path_and_say_so(models, architecture):
+    notes = []
+    policy = disturb(make_policy(models(architecture), notes=notes))
+    assert policy.fusion is None
+    assert "plain path" in notes[0] and "sliding-window" in notes[0]
+    episodes = sample(policy)
+    sampled = torch.tensor([logprob for episode in episodes for logprob in episode.logprobs])
+    torch.testing.assert_close(sampled, policy.score(episodes, 1.0).logprobs.detach(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("entropy", [False, True])
+def test_long_sequences_and_chunked_logits(tiny_model, monkeypatch, entropy):
+    monkeypatch.setattr(head, "CHUNK_LOGITS", 266 * 50)
+    ids = torch.randint(2, 266, (4, 300), generator=torch.Generator().manual_seed(0)).tolist()
+    texts = [
+        Text(ids[0][:cut] + own[cut:], range(90, 300)) for cut, own in zip((0, 100, 150, 0), ids, strict=True)
+    ]
+    fast, plain = disturb(make_policy(tiny_model)), disturb(make_policy(tiny_model, "fast=false"))
+    assert_same_gradient(gradient(fast, texts, entropy=entropy), gradient(plain, texts, entropy=entropy))
+
+
+def test_some_target_modules_only(tiny_model):
+    chosen = "lora.target_modules=[v_proj,up_proj]"
+    fast, plain = (
+        disturb(make_policy(tiny_model, chosen)),
+        disturb(make_policy(tiny_model, chosen, "fast=false")),
+    )
+    assert {name.split(".")[4] for name in fast.parameters} == {"v_proj", "up_proj"}
+    episodes = sample(fast)
+    assert_same_gradient(gradient(fast, episodes), gradient(plain, episodes))
+
+
+@pytest.mark.parametrize("weights", ["lora.rank=4", "lora=null"])
+def test_gradient_checkpointing_recomputes_and_changes_nothing(tiny_model, weights):
+    kept = disturb(make_policy(tiny_model, weights))
+    recomputed = disturb(make_policy(tiny_model, weights, "gradient_checkpointing=true"))
+    calls = []
+    recomputed.model.model.layers[0].mlp.register_forward_pre_hook(lambda *_: calls.append(1))
+    episodes = sample(kept)
+    assert_same_gradient(gradient(recomputed, episodes), gradient(kept, episodes))
+    assert len(calls) == 2
+
+
+@given(SEQUENCES, st.integers(1, 20))
+def test_passes_hold_every_sequence_once_within_the_budget(sequences, budget):
+    passes = plan_passes(sequences, budget)
+    assert sorted(index for indices in passes for index in indices) == list(range(len(sequences)))
+    for indices in passes:
+        tree = Tree([sequences[index] for index in indices], torch.device("cpu"))
+        assert tree.tokens.shape[1] <= max(budget, *(len(sequences[index]) for index in indices))
+        assert [tree.tokens[0, path].tolist() for path in tree.paths] == [sequences[i] for i in indices]

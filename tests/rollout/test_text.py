@@ -1,0 +1,53 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from tiny import make_tokenizer
+
+from redink import InputError, Task
+from redink.config import PromptConfig
+from redink.rollout.text import Codec
+
+TOKENIZER = make_tokenizer()
+CHAT = [{"role": "user", "content": "Hi"}]
+
+
+def codec(**prompt):
+    return Codec(TOKENIZER, PromptConfig(**prompt))
+
+
+@pytest.mark.parametrize(("prompt", "chat"), [("Hi", True), ("Hi", False), (CHAT, True)])
+def test_a_prompt_has_exactly_one_bos(prompt, chat):
+    tokens = codec(chat=chat).encode_prompt(Task(id="a", prompt=prompt))
+    assert tokens[0] == TOKENIZER.bos_token_id and tokens.count(TOKENIZER.bos_token_id) == 1
+
+
+def test_the_recipe_frames_text_but_not_chat_messages():
+    framed = codec(system="Be brief.", template="Q: {prompt} {hint} {not a field}", opening="A{missing}:")
+    text = TOKENIZER.decode(framed.encode_prompt(Task(id="a", prompt="{hint}", data={"hint": "!"})))
+    assert text == "<s><s>Be brief.</s><u>Q: {hint} ! {not a field}</s><a>A:"
+    assert TOKENIZER.decode(framed.encode_prompt(Task(id="a", prompt=CHAT))) == "<s><u>Hi</s><a>A:"
+
+
+@given(st.lists(st.integers(0, len(TOKENIZER) - 1), min_size=1, max_size=14))
+def test_any_tokens_decode_as_a_whole_with_spans_that_cover_the_text_in_order(tokens):
+    text, spans = codec().decode_answer([50], tokens)
+    assert text == TOKENIZER.decode(tokens, skip_special_tokens=True)
+    assert {place for start, end in spans for place in range(start, end)} == set(range(len(text)))
+    for column in zip(*spans, strict=True):
+        assert list(column) == sorted(column)
+
+
+@pytest.mark.parametrize(
+    ("solution", "taught"),
+    [("def f():\n  1\n", "\n  1\n```</s>"), ("import os\ndef f(): 1", "```\nimport os\ndef f(): 1\n```</s>")],
+)
+def test_a_demonstration_is_taught_from_the_opening_to_the_end_of_text(solution, taught):
+    task = Task(id="a", prompt="Hi", data={"solution": solution, "signature": "def f():"})
+    framed = codec(opening="```\n{signature}", demonstration="```\n{solution}\n```")
+    tokens, start = framed.encode_demonstration(task, frozenset([1]))
+    assert TOKENIZER.decode(tokens[start:]) == taught
+
+
+def test_a_task_with_nothing_to_teach_is_named():
+    with pytest.raises(InputError, match="Task a has no 'solution'"):
+        codec().encode_demonstration(Task(id="a", prompt="Hi"), frozenset([1]))
