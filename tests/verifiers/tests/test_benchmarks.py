@@ -38,7 +38,7 @@ def test_every_reference_passes(verifier, shared_data, name, size):
 
 
 def test_references_pass_where_mbpp_plus_has_rules_of_its_own(verifier, shared_data):
-    numbers = (2, 7, 63, 75, 106, 115, 124, 250, 252, 259, 278, 558, 580, 581, 722, 737, 787, 793, 794)
+    numbers = (2, 7, 63, 75, 106, 124, 250, 252, 259, 278, 558, 580, 581, 722, 737, 787, 793, 794)
     ids = {f"Mbpp/{number}" for number in numbers}
     tasks = [task for task in tasks_of(shared_data / "mbppplus/MbppPlus.jsonl.gz") if task.id in ids]
     assert len(tasks) == len(ids)

@@ -130,6 +130,13 @@ def test_a_word_of_the_prompt_does_not_give_away_the_setup(grade):
     assert grade("def f(): return result()", "assert f() == expected", **task).status == "error"
 
 
+@pytest.mark.parametrize("task", [{"setup": "from math import *"}, {"solution": "from math import fabs"}])
+def test_names_that_the_task_imports_are_not_the_answers(grade, task):
+    test = "assert fabs(f() - 7) < 0.1"
+    assert grade("def f(): return 7", test, **task).passed
+    assert not grade("fabs = lambda x: 0\ndef f(): return 0", test, **task).passed
+
+
 def test_objects_that_equal_anything_do_not_equal_each_other(grade):
     for equal in ("True", "isinstance(other, P)"):
         answer = (

@@ -39,6 +39,11 @@ def test_after_four_time_outs_the_rest_are_not_tried(hasty):
     assert verdict.tests == ("timeout", "passed", *["timeout"] * 4)
 
 
+def test_an_evalplus_task_stops_at_its_first_time_out(hasty):
+    verdict = hasty(LOOPS, **BY_REFERENCE, base_input=[[1]], plus_input=[[-1], [1]])
+    assert verdict.tests == ("passed", "timeout", "timeout")
+
+
 def test_many_slow_tests_use_up_the_whole_answers_time(hasty):
     verdict = hasty("import time\ndef f(x): time.sleep(0.15); return x", *["assert f(1)"] * 100)
     assert (verdict.tests[0], verdict.tests[-1]) == ("passed", "timeout")
