@@ -259,12 +259,11 @@ class Config(Section):
             raise ValueError("both steps and epochs are set; keep one")
         if self.algorithm == "sft":
             return self
-        if self.critic.separate and self.lora is None and self.algorithm == "ppo":
+        if uses_critic(self) and self.critic.separate and self.lora is None:
             raise ValueError("critic.separate is a second adapter; set lora, or critic.separate=false")
         if self.credit.use is not None and self.credit.rule != "dense":
             raise ValueError("credit.use takes the place of the dense rule; set credit=dense")
-        estimator = self.advantage.estimator or PRESETS[self.algorithm]["advantage"]["estimator"]
-        if self.rollout.group < 2 and estimator != "gae" and self.advantage.use is None:
+        if self.rollout.group < 2 and not uses_critic(self) and self.advantage.use is None:
             raise ValueError(
                 f"{self.algorithm} compares answers to one prompt; set rollout.group to 2 or more"
             )
@@ -275,9 +274,23 @@ class Config(Section):
         return self
 
 
+def evaluation_tokens(config: Config) -> int:
+    return (config.eval and config.eval.max_tokens) or config.rollout.max_tokens
+
+
+def uses_critic(config: Config) -> bool:
+    if config.algorithm == "sft" or config.advantage.use is not None:
+        return False
+    return (config.advantage.estimator or PRESETS[config.algorithm]["advantage"]["estimator"]) == "gae"
+
+
+def dependent_defaults(algorithm: str, *, lora: bool) -> dict[str, dict[str, Any]]:
+    return PRESETS.get(algorithm, {}) | {"optim": {"lr": 3e-4 if lora else 1e-6}}
+
+
 def with_defaults(config: Config) -> Config:
     """`config` with the defaults that depend on other keys filled in."""
-    defaults = PRESETS[config.algorithm] | {"optim": {"lr": 3e-4 if config.lora else 1e-6}}
+    defaults = dependent_defaults(config.algorithm, lora=config.lora is not None)
     sections = {}
     for name, values in defaults.items():
         section = getattr(config, name)

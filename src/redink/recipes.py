@@ -10,7 +10,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, ValidationError
 
-from redink.config import Config
+from redink.config import Config, dependent_defaults
 from redink.errors import InputError, suggest
 from redink.registry import domains
 
@@ -83,8 +83,18 @@ def _read(recipe: Recipe, chain: tuple[Path, ...]) -> dict[str, Any]:
             raise InputError(f"{path} extends itself; remove one `extends` from the cycle.")
         chain = (*chain, path)
         values = _anchor_paths(_read_yaml(path), path.parent)
+        if path.with_name("run.json").is_file():
+            _forget_dependent_defaults(values)
     parent = values.pop("extends", None)
     return merge({} if parent is None else _read(str(parent), chain), values)
+
+
+def _forget_dependent_defaults(values: dict[str, Any]) -> None:
+    """A run's config has them filled in, where they would outvote a new `algorithm` or `lora`."""
+    defaults = dependent_defaults(str(values.get("algorithm")), lora=values.get("lora") is not None)
+    for name, section in defaults.items():
+        if isinstance(values.get(name), dict):
+            values[name] = {k: v for k, v in values[name].items() if k not in section or v != section[k]}
 
 
 def _find(name: str, folder: Path) -> Path:
@@ -159,8 +169,9 @@ def _parse_override(override: str) -> dict[str, Any]:
     if key == "extends":
         raise InputError("`extends` belongs in a recipe file. Name that recipe instead.")
     value: Any = text
+    is_list = key == "prompt.stop" and text.startswith("[")
     # Free text is taken as typed unless quoted: YAML would read "{prompt}" as a mapping and cut at a #.
-    if key not in _TEXT_KEYS or text == "null" or text[:1] in ("'", '"'):
+    if key not in _TEXT_KEYS or text == "null" or text[:1] in ("'", '"') or is_list:
         try:
             parsed: Any = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]), resolve=False)
         except (yaml.YAMLError, OmegaConfBaseException) as error:
@@ -171,7 +182,15 @@ def _parse_override(override: str) -> dict[str, Any]:
     return value
 
 
-_TEXT_KEYS = ("model", "out", "prompt.system", "prompt.template", "prompt.opening", "prompt.demonstration")
+_TEXT_KEYS = (
+    "model",
+    "out",
+    "prompt.system",
+    "prompt.template",
+    "prompt.opening",
+    "prompt.demonstration",
+    "prompt.stop",
+)
 
 
 def _explain(section: type[BaseModel], problem: Mapping[str, Any]) -> str:

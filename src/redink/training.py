@@ -6,23 +6,14 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from redink.config import Config
+from redink.config import Config, uses_critic
 from redink.errors import InputError
 from redink.recipes import Recipe, load_recipe
 from redink.runs import lifecycle
 from redink.runs.folder import RunFolder
 
 # Under another value of one of these, a checkpoint or a held-out result would mean something else.
-_FIXED_KEYS = (
-    "model",
-    "algorithm",
-    "seed",
-    "out",
-    "lora",
-    "critic.separate",
-    "advantage.estimator",
-    "prompt",
-)
+_FIXED_KEYS = ("algorithm", "seed", "out", "lora", "critic.separate", "prompt")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,17 +59,20 @@ def _resume(
 ) -> Result:
     with lifecycle.owning(run):
         config = load_recipe(run.config_file, overrides, **keys)
-        _refuse_changes(load_recipe(run.config_file), config, run)
+        stored = load_recipe(run.config_file)
+        _refuse_changes(stored, config, run)
 
         from redink.learn import runner
 
-        return Result(path=run.path, summary=runner.resume(run, config, callback))
+        summary = runner.resume(run, config, callback, new_model=config.model != stored.model)
+        return Result(path=run.path, summary=summary)
 
 
 def _refuse_changes(stored: Config, config: Config, run: RunFolder) -> None:
-    for key in _FIXED_KEYS:
-        if attrgetter(key)(stored) != attrgetter(key)(config):
-            raise InputError(
-                f"'{key}' cannot change within a run. To go on from its weights, start a new run with "
-                f"model={run.path}"
-            )
+    changed = [key for key in _FIXED_KEYS if attrgetter(key)(stored) != attrgetter(key)(config)]
+    if changed or uses_critic(stored) != uses_critic(config):
+        what = f"'{changed[0]}'" if changed else "Whether there is a critic"
+        raise InputError(
+            f"{what} cannot change within a run. To go on from its weights, start a new run with "
+            f"model={run.path}"
+        )

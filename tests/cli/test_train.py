@@ -10,6 +10,7 @@ from redink.cli import main
 from redink.model import policy
 
 SHORT = ["steps=1", "eval.test.limit=3", "eval.data.limit=2", "rollout.max_tokens=6", "rollout.prompts=2"]
+SHORT += ["eval.max_tokens=6"]
 
 
 @pytest.fixture

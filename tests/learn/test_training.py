@@ -187,3 +187,19 @@ def test_overlong_prompts_are_dropped_and_counted(tiny_model, tmp_path, capsys):
     assert {episode["prompt"] for episode in lines(run / "episodes" / "step-000001.jsonl")} == {"short"}
     with pytest.raises(InputError, match="Every training task is too long"):
         train(tiny_model, tmp_path, "prompt.max_tokens=3", out=str(tmp_path / "other"))
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"advantage": {"use": lambda scores: [math.nan] * 4}}, "advantage.use returned NaN"),
+        ({"credit": {"use": lambda advantages: advantages[:-1]}}, "credit.use must return"),
+        ({"loss": {"use": lambda advantages: advantages}}, "loss.use returned a tensor with no gradient"),
+        ({"loss": {"use": lambda logprobs: logprobs * math.nan}, "steps": 12}, "last 10 gradients"),
+        ({"lora": {"target_modules": "nowhere.q_proj"}}, "LoRA cannot be put"),
+        ({"prompt": {"template": "{promt}"}}, "Did you mean 'prompt'"),
+    ],
+)
+def test_a_mistake_in_the_setup_is_named(tiny_model, tmp_path, keys, message):
+    with pytest.raises(RedinkError, match=message):
+        train(tiny_model, tmp_path, **keys)

@@ -22,9 +22,11 @@ def test_a_prompt_has_exactly_one_bos(prompt, chat):
 
 
 def test_the_recipe_frames_text_but_not_chat_messages():
-    framed = codec(system="Be brief.", template="Q: {prompt} {hint} {not a field}", opening="A{missing}:")
+    framed = codec(
+        system="Be brief.", template="Q: {prompt} {hint} {{hint}} {not a field}", opening="A{missing}:"
+    )
     text = TOKENIZER.decode(framed.encode_prompt(Task(id="a", prompt="{hint}", data={"hint": "!"})))
-    assert text == "<s><s>Be brief.</s><u>Q: {hint} ! {not a field}</s><a>A:"
+    assert text == "<s><s>Be brief.</s><u>Q: {hint} ! {hint} {not a field}</s><a>A:"
     assert TOKENIZER.decode(framed.encode_prompt(Task(id="a", prompt=CHAT))) == "<s><u>Hi</s><a>A:"
 
 

@@ -66,3 +66,9 @@ def test_a_collapsing_run_trips_its_monitor(tiny_model, tmp_path):
     keys = recipe(tiny_model, tmp_path, steps=25, lora=None, optim={"lr": 0.3}, kl={"coef": 0})
     run = redink.train(keys).path
     assert "entropy" in [alert["monitor"] for alert in lines(run / "alerts.jsonl")]
+
+
+def test_after_a_resume_lasting_trouble_stops_the_run_again():
+    cut = [{"step": step} | HEALTHY | {"truncated": 1} for step in range(1, 20)]
+    monitors = Monitors(MonitorsConfig(truncation={"action": "stop"}), history=cut[:5])
+    assert [alert.step for line in cut[5:] for alert in monitors.observe(line)] == [10]

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import random
 import resource
+import shutil
 import signal
 import time
 
@@ -211,3 +212,53 @@ def test_a_write_that_fails_leaves_the_last_checkpoint_whole(tiny_model, tmp_pat
     assert checkpoint.name == "step-000001" and checkpoints.damage(checkpoint) is None
     resumed = redink.train(resume=tmp_path / "run").path
     assert contents(resumed) == contents(redink.train(keys, out=tmp_path / "whole").path)
+
+
+@pytest.mark.parametrize("change", ["rewards.toy=3", "rollout.max_tokens=4"])
+def test_a_change_in_judging_is_not_reported_as_a_gain(tiny_model, tmp_path, change):
+    run = redink.train(recipe(tiny_model, tmp_path, optim={"lr": 0}, eval=held_out(tmp_path))).path
+    assert redink.train(overrides=["steps=4", change], resume=run).summary["gain"]["mean"] == 0
+    assert (run / "earlier-1-evaluations/test-000002.jsonl").is_file()
+
+
+def test_a_step_whose_validation_fails_is_saved_and_validated_on_resume(tiny_model, tmp_path):
+    outage = [True]
+
+    def judge(completions, id, trainer_state):
+        is_down = outage and trainer_state.global_step == 1 and id[0].startswith("valid")
+        return [1 / 0 if is_down else len(completion.encode()) for completion in completions]
+
+    keys = recipe(tiny_model, tmp_path, steps=4, eval=held_out(tmp_path), rewards={"r": judge})
+    with pytest.raises(RedinkError, match="could not be graded"):
+        redink.train(keys)
+    assert (tmp_path / "run/checkpoints/step-000002").is_dir()
+    outage.clear()
+    resumed = redink.train(resume=tmp_path / "run", rewards={"r": judge}).path
+    assert contents(resumed) == contents(redink.train(keys, out=tmp_path / "whole").path)
+
+
+def test_with_no_sound_checkpoint_nothing_is_erased(tiny_model, tmp_path):
+    run = redink.train(recipe(tiny_model, tmp_path)).path
+    shutil.rmtree(run / "checkpoints/step-000002/resume")
+    with pytest.raises(InputError, match="no checkpoint to resume from"):
+        redink.train(resume=run, steps=4)
+    assert steps_made(run) == 2 and (run / "checkpoints/step-000002").is_dir()
+
+
+def test_the_starting_model_is_kept_may_move_and_may_not_change(tiny_model, tmp_path):
+    every_step = {"every": 1, "keep": 1}
+    first = redink.train(recipe(tiny_model, tmp_path, checkpoint=every_step, out=f"{tmp_path}/first")).path
+    second = redink.train(recipe(first, tmp_path)).path
+    redink.train(resume=first, steps=5)
+    redink.train(resume=second, steps=3)
+    with pytest.raises(InputError, match="does not hold the weights"):
+        redink.train(resume=second, steps=4, model=first)
+    moved = shutil.move(first / "checkpoints/step-000002", tmp_path / "moved")
+    assert steps_made(redink.train(resume=second, steps=4, model=moved).path) == 4
+
+
+def test_a_runs_config_is_a_recipe_for_another_algorithm(tiny_model, tmp_path):
+    run = redink.train(recipe(tiny_model, tmp_path, steps=1, optim={})).path
+    other = redink.train(run / "config.yaml", algorithm="ppo", lora=None, out=tmp_path / "ppo").path
+    (line,) = lines(other / "metrics.jsonl")
+    assert line["loss/value"] > 0 and line["lr"] == 1e-6

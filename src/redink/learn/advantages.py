@@ -5,15 +5,11 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from redink.config import Config
+from redink.config import Config, uses_critic
 from redink.learn import credit, estimators
 from redink.learn.hooks import Hooks
 from redink.learn.kl import estimate_kl
 from redink.learn.sample import Sample, by_group, known
-
-
-def uses_critic(config: Config) -> bool:
-    return config.advantage.estimator == "gae" and config.advantage.use is None
 
 
 def assign_advantages(

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+from redink.config import evaluation_tokens
 from redink.evaluation.stats import paired_gain
 from redink.learn.figures import stop_if_mostly_faults
 from redink.learn.job import Job
@@ -71,8 +72,7 @@ class HeldOut:
             return list(read_lines(self._file(use, step)))
         records: list[Record]
         if self._job.rubric.weights:
-            max_tokens = (config.eval and config.eval.max_tokens) or config.rollout.max_tokens
-            greedy = Sampling(max_tokens=max_tokens, temperature=0)
+            greedy = Sampling(max_tokens=evaluation_tokens(config), temperature=0)
             episodes = graded(self._driver.run([(task, 0) for task in tasks], greedy, ()), self._job.rubric)
             stop_if_mostly_faults(episodes)
             records = [episode.record(step) for episode in episodes]

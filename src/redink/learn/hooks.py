@@ -34,6 +34,13 @@ class Hook:
             values = torch.empty(0)
         if values.shape != (length,):
             raise RedinkError(f"{self._key} must return {length} numbers here, not {result!r:.80}.")
+        if any(getattr(argument, "requires_grad", False) for argument in arguments.values()):
+            if not values.requires_grad:
+                raise RedinkError(
+                    f"{self._key} returned a tensor with no gradient. Compute it from `logprobs`."
+                )
+        elif not values.isfinite().all():
+            raise RedinkError(f"{self._key} returned NaN or infinity. Check it for a division by zero.")
         return values
 
 

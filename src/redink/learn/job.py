@@ -6,8 +6,9 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from redink.config import Config, with_defaults
+from redink.config import Config, evaluation_tokens, with_defaults
 from redink.data.loading import counted
 from redink.data.plan import DataPlan, load_plan
 from redink.errors import InputError
@@ -15,6 +16,7 @@ from redink.learn.hooks import Hooks, load_hooks
 from redink.model.source import ModelSource, choose_device, find_model
 from redink.records import Task
 from redink.rollout.text import Codec
+from redink.runs.lifecycle import storable
 from redink.runs.trackers import require_trackers
 from redink.verifiers.rubric import Rubric
 
@@ -38,12 +40,27 @@ class Job:
         tasks = sum(len(tasks) for _, tasks in self.tasks.train)
         return config.steps or math.ceil((config.epochs or 1) * tasks / config.rollout.prompts)
 
-    def fingerprint(self) -> str:
-        """Changes if a place in the data, or a held-out result, would mean something else."""
+    def tasks_hash(self) -> str:
+        """Changes if a place in the data would mean something else."""
         digest = hashlib.sha256()
         for tasks in (*(tasks for _, tasks in self.tasks.train), self.tasks.valid, self.tasks.test):
             digest.update(json.dumps([(task.id, task.prompt) for task in tasks], default=str).encode())
         return digest.hexdigest()
+
+    def judging_hash(self) -> str:
+        """Changes if held-out results could no longer be compared with earlier ones."""
+        config = self.config
+        rewards = storable({name: reward.model_dump() for name, reward in config.rewards.items()})
+        for reward in rewards.values():  # files count by what is in them, wherever they lie
+            file, _, function = str(reward["use"]).rpartition(":")
+            reward["use"], reward["file"] = (_content(file), function), _content(str(reward.get("file")))
+        limits = (evaluation_tokens(config), config.sandbox.timeout, config.sandbox.memory_mb)
+        held_out = [task.data for task in (*self.tasks.valid, *self.tasks.test)]
+        return hashlib.sha256(json.dumps([rewards, limits, held_out], default=str).encode()).hexdigest()
+
+
+def _content(name: str) -> str:
+    return Path(name).read_bytes().hex() if Path(name).is_file() else name
 
 
 @contextmanager
@@ -59,6 +76,7 @@ def open_job(config: Config) -> Iterator[Job]:
     plan = load_plan(config)
     source = find_model(config.model, trust_remote_code=config.trust_remote_code)
     codec = Codec(source.tokenizer, config.prompt)
+    codec.check_template([task for _, tasks in plan.train for task in tasks])
     plan = _drop_overlong(plan, config, source, codec)
     # Supervised training grades only what it evaluates on.
     trained = [] if config.algorithm == "sft" else [task for _, tasks in plan.train for task in tasks]
@@ -98,8 +116,7 @@ def _drop_overlong(plan: DataPlan, config: Config, source: ModelSource, codec: C
             )
         return kept
 
-    sampled = config.rollout.max_tokens
-    evaluated = (config.eval and config.eval.max_tokens) or sampled
+    sampled, evaluated = config.rollout.max_tokens, evaluation_tokens(config)
     return replace(
         plan,
         train=[(weight, fitting(tasks, "training", sampled)) for weight, tasks in plan.train],

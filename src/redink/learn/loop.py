@@ -3,7 +3,7 @@
 import shlex
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -57,27 +57,36 @@ class Loop:
                 if self._held_out.is_pending(0):
                     display.status("Evaluating the starting model")
                 self._held_out.begin()
-                if self._checkpoint:
-                    self._method.optimizer.load(checkpoints.read_tensors(self._checkpoint))
-                    self._method.load_state(checkpoints.read_state(self._checkpoint))
-                while self._done < steps:
-                    metrics, episodes = self._step(self._done + 1)
+                metrics = self._restore()
+                while metrics or self._done < steps:
+                    metrics = self._validated(metrics or self._step(self._done + 1))
                     alerts = self._monitors.observe(metrics)
-                    self._record(metrics, episodes, alerts)
+                    self._record(metrics, alerts)
                     display.step(metrics, alerts)
                     track(metrics)
                     if callback:
                         callback(dict(metrics))
                     stop_if_asked(alerts)
                     self._interrupts.release()
+                    metrics = None
+                if self._job.tasks.test:
+                    display.status("Evaluating the trained model")
+                return self._finish()
             except BaseException:
                 self._save_on_the_way_out()
                 raise
-            if self._job.tasks.test:
-                display.status("Evaluating the trained model")
-            return self._finish()
 
-    def _step(self, step: int) -> tuple[dict[str, Any], Sequence[Mapping[str, Any]]]:
+    def _restore(self) -> dict[str, Any] | None:
+        """Load the checkpoint. Returns the metrics of its step, if that was broken off during validation."""
+        if self._checkpoint is None:
+            return None
+        state = checkpoints.read_state(self._checkpoint)
+        self._method.optimizer.load(checkpoints.read_tensors(self._checkpoint))
+        self._method.load_state(state)
+        is_recorded = any(line["step"] == self._done for line in self._run.metrics())
+        return None if is_recorded else state.get("unrecorded")
+
+    def _step(self, step: int) -> dict[str, Any]:
         job, progress = self._job, self._job.rubric.progress
         progress.step, progress.steps = step - 1, job.steps
         progress.logged.clear()
@@ -88,31 +97,35 @@ class Loop:
         logged = {name: statistics.fmean(values) for name, values in progress.logged.items()}
         metrics = {"step": step, **logged, **result.metrics, "lr": lr}
         metrics["time/step"] = time.perf_counter() - began
+        if result.episodes:
+            write_lines(self._run.episodes / f"{step_name(step)}.jsonl", result.episodes)
+        self._done, self._state = step, self._method.state() | {"unrecorded": metrics}
+        return metrics
 
+    def _validated(self, metrics: dict[str, Any]) -> dict[str, Any]:
+        job, step = self._job, metrics["step"]
         if job.tasks.valid and step == 1:
-            metrics["valid_before"] = self._held_out.validate(0)
+            metrics = metrics | {"valid_before": self._held_out.validate(0)}
         if job.tasks.valid and job.config.eval and (step % job.config.eval.every == 0 or step == job.steps):
             began = time.perf_counter()
-            metrics["valid"] = self._held_out.validate(step)
-            metrics["time/eval"] = time.perf_counter() - began
-        return metrics, result.episodes
+            self._interrupts.release()  # it can take minutes, and changes no weights
+            valid = self._held_out.validate(step)
+            metrics = metrics | {"valid": valid, "time/eval": time.perf_counter() - began}
+        self._interrupts.hold()
+        return metrics
 
     def _leave_boundary(self) -> None:
         """Until the weights change a step can be dropped at any moment. From here it must be finished."""
         self._interrupts.hold()
         self._state = None
 
-    def _record(
-        self, metrics: dict[str, Any], episodes: Sequence[Mapping[str, Any]], alerts: Sequence[Alert]
-    ) -> None:
+    def _record(self, metrics: dict[str, Any], alerts: Sequence[Alert]) -> None:
         """The checkpoint comes last: once it is there, so is everything else of its step."""
         step = metrics["step"]
-        if episodes:
-            write_lines(self._run.episodes / f"{step_name(step)}.jsonl", episodes)
         append_line(self._run.metrics_file, metrics)
         for alert in alerts:
             append_line(self._run.alerts_file, alert._asdict())
-        self._done, self._state = step, self._method.state()
+        self._state = self._method.state()
         is_best = "valid" in metrics and self._held_out.best_step([*self._saved_steps(), step]) == step
         if is_best or step % self._job.config.checkpoint.every == 0 or step == self._job.steps:
             self._save()
@@ -145,7 +158,9 @@ class Loop:
     def _finish(self) -> dict[str, Any]:
         best = self._held_out.best_step(self._saved_steps())
         checkpoint = self._run.checkpoints / step_name(best)
+        checkpoints.pin(checkpoint)
         if best != self._done:
+            self._state = None
             self._method.optimizer.load(checkpoints.read_tensors(checkpoint))
         summary = self._held_out.summarize(best) | {"checkpoint": f"checkpoints/{checkpoint.name}"}
         write_json(self._run.summary_file, summary)

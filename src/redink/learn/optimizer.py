@@ -8,6 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from redink.config import OptimConfig
+from redink.errors import RedinkError
+
+MAX_DROPPED = 10
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Optimizer:
             weight_decay=config.weight_decay,
             fused=True,
         )
+        self._dropped = 0  # updates in a row
         self.before_step: Callable[[], None] = lambda: None
 
     def set_step(self, step: int, steps: int) -> float:
@@ -62,6 +66,12 @@ class Optimizer:
             self.before_step()
             self._adam.step()
         self._adam.zero_grad()
+        self._dropped = 0 if finite else self._dropped + 1
+        if self._dropped == MAX_DROPPED:
+            raise RedinkError(
+                f"The last {MAX_DROPPED} gradients were not finite, so nothing is being learned. Check your "
+                "own loss if there is one; otherwise lower optim.lr, or set dtype=float32."
+            )
         return norms[0] if finite else None
 
     def weights(self) -> dict[str, Tensor]:

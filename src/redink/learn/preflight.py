@@ -1,6 +1,5 @@
 """`redink check`: what a run would meet, found out in about a minute and with nothing written."""
 
-import statistics
 import sys
 import time
 from collections import Counter
@@ -17,6 +16,7 @@ from redink.learn.loop import make_method
 from redink.learn.runner import load_policy
 from redink.model.policy import Policy
 from redink.records import Attempt, Task
+from redink.runs.monitors import advise_on_ties
 from redink.seeds import keyed_generator
 
 MAX_GRADED = 100
@@ -58,7 +58,9 @@ def _grade_extremes(job: Job, tasks: Sequence[Task], say: Say) -> None:
         examples = ", ".join(f"{task.id:.60}" for task in bad[:3])
         say(not bad, f"{len(bad)} of {count} {problem} Such as: {examples}" if bad else good)
 
-    if references:
+    if faults := [verdict.message for _, verdict, _ in references if verdict.score is None]:
+        say(False, f"{len(faults)} reference solutions could not be graded: {faults[0]:.200}")
+    elif references:
         report(
             [task for task, verdict, _ in references if verdict.passed is False],
             len(references),
@@ -87,16 +89,20 @@ def _try_a_step(job: Job, policy: Policy, say: Say) -> None:
     prompts = min(rollout.prompts, max(2, TRIAL_TOKENS[policy.device.type] // tokens))
     smaller = job.config.model_copy(update={"rollout": rollout.model_copy(update={"prompts": prompts})})
     began = time.perf_counter()
-    result = make_method(replace(job, config=smaller), policy).step(1)
+    method = make_method(replace(job, config=smaller), policy)
+    result = method.step(1)
     seconds = (time.perf_counter() - began) * rollout.prompts / prompts
     if result.episodes:
         _judge_signal(result.metrics, result.episodes, say)
+    # The model, and for resume its weights again with AdamW's two moments.
+    disk = 4 * sum(weight.nbytes for weight in method.optimizer.weights().values()) / 1e6
     memory = f" and {peak / 1e9:.1f} GB" if (peak := _peak_bytes(policy)) else ""
     scaled = f" (scaled up from {prompts} prompts)" if prompts < rollout.prompts else ""
     say(
         True,
         f"A step takes about {seconds:.1f} s{scaled}{memory}; {job.steps:,} steps about "
-        f"{timedelta(seconds=round(seconds * job.steps))}, besides evaluation.",
+        f"{timedelta(seconds=round(seconds * job.steps))}, besides evaluation. "
+        f"A checkpoint takes {disk:,.0f} MB.",
     )
 
 
@@ -104,9 +110,9 @@ def _judge_signal(metrics: Mapping[str, Any], episodes: Sequence[Mapping[str, An
     statuses = Counter(episode["status"] for episode in episodes if episode["status"])
     outcomes = "".join(f", {count} {status}" for status, count in statuses.most_common())
     say(
-        metrics["truncated"] <= 0.5,
+        metrics["truncated"] <= 0.9,
         f"Sampled {len(episodes)} answers: mean reward {metrics['reward']:.2f}{outcomes}; "
-        f"{metrics['truncated']:.0%} reach rollout.max_tokens." + " Raise it." * (metrics["truncated"] > 0.5),
+        f"{metrics['truncated']:.0%} reach rollout.max_tokens." + " Raise it." * (metrics["truncated"] > 0.9),
     )
     if metrics["faults"]:
         first = next(episode["message"] for episode in episodes if episode["score"] is None)
@@ -114,14 +120,9 @@ def _judge_signal(metrics: Mapping[str, Any], episodes: Sequence[Mapping[str, An
     tied = metrics.get("no_signal", float(metrics["reward_std"] == 0))
     if tied < 1:
         say(True, f"There is a learning signal: scores differ in {1 - tied:.0%} of groups.")
-    elif statistics.fmean(bool(episode["passed"]) for episode in episodes) == 1:
-        say(False, "There is no learning signal: every answer passes. Use harder tasks.")
     else:
-        say(
-            False,
-            "There is no learning signal in the scores: they tie in every group. Use easier tasks, a larger "
-            "rollout.group or a reward with partial credit, or start with algorithm=sft.",
-        )
+        advice = advise_on_ties(metrics.get("pass_rate"))
+        say(False, f"There is no learning signal in the scores: they tie in every group. {advice}")
 
 
 def _peak_bytes(policy: Policy) -> int | None:

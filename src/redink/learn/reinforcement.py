@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from redink.learn.advantages import assign_advantages, uses_critic
+from redink.config import uses_critic
+from redink.learn.advantages import assign_advantages
 from redink.learn.credit import marked_tokens
 from redink.learn.estimators import tie
 from redink.learn.figures import Stopwatch, describe_groups, stop_if_mostly_faults

@@ -12,7 +12,7 @@ from redink.learn.job import Job, open_job
 from redink.learn.loop import Callback, Loop
 from redink.model.policy import Policy
 from redink.runs import checkpoints, lifecycle
-from redink.runs.files import writing
+from redink.runs.files import write_json, writing
 from redink.runs.folder import RunFolder, step_of
 from redink.terminal import note
 
@@ -20,40 +20,72 @@ from redink.terminal import note
 def start(config: Config, name: str, callback: Callback | None) -> tuple[RunFolder, dict[str, Any]]:
     with open_job(config) as job:
         policy = load_policy(job)
+        checkpoints.pin(Path(job.source.adapter or job.source.base))
         # Only now, so that a recipe that cannot start leaves nothing behind.
         run = RunFolder(config.out or lifecycle.new_folder(name))
         with lifecycle.owning(run):
-            lifecycle.create(run, job.config, job.fingerprint(), describe_device(policy))
+            identity = {
+                "data": job.tasks_hash(),
+                "judging": job.judging_hash(),
+                "model": policy.fingerprint(),
+            }
+            lifecycle.create(run, job.config, identity, describe_device(policy))
             note(f"Training for {job.steps:,} steps in {run.path}")
             return run, Loop(job, policy, run, None).run(callback)
 
 
-def resume(run: RunFolder, config: Config, callback: Callback | None) -> dict[str, Any]:
-    """The caller owns the run."""
+def resume(run: RunFolder, config: Config, callback: Callback | None, *, new_model: bool) -> dict[str, Any]:
+    """The caller owns the run. `new_model` says that the user has named the starting model again."""
+    info = run.info()
     with open_job(config) as job:
-        if job.fingerprint() != run.info()["data"]:
+        if job.tasks_hash() != info["data"]:
             raise InputError(
                 f"The tasks are not those that {run.path} began with. Restore them, or start a new run "
                 f"from its weights with model={run.path}"
             )
-        damaged = {path: fault for path in run.saved_checkpoints() if (fault := checkpoints.damage(path))}
-        checkpoint = next((p for p in reversed(run.saved_checkpoints()) if p not in damaged), None)
+        checkpoint, damaged = _newest_sound_checkpoint(run)
         done = step_of(checkpoint) if checkpoint else 0
         if done > job.steps:
             raise InputError(f"{run.path} has already made {done} steps. Set steps= to more than that.")
         policy = load_policy(job)
+        if policy.fingerprint() != info["model"]:
+            changed = f"{config.model} does not hold the weights that {run.path} began with"
+            if new_model:
+                raise InputError(f"{changed}. Set model= to a copy of those.")
+            # Only a warning: another version of transformers may lay the same weights out differently.
+            note(f"Warning: {changed}. If it has been replaced, stop now and set model= to the original.")
+
         for path, fault in damaged.items():
             note(f"{path} is damaged ({fault}), and was moved to {_set_aside(path).name}.")
+        if job.judging_hash() != info["judging"] and any(run.evaluations.glob("*")):
+            moved = _set_aside(run.evaluations, "earlier")
+            note(f"Held-out answers are now judged differently, so their results moved to {moved.name}.")
+        write_json(run.info_file, info | {"judging": job.judging_hash()})
         note(f"Continuing {run.path} from {f'step {done}' if done else 'its start'} to step {job.steps}")
         lifecycle.rewind(run, done)
         lifecycle.write_config(run, job.config)
         return Loop(job, policy, run, checkpoint).run(callback)
 
 
-def _set_aside(checkpoint: Path) -> Path:
-    names = (checkpoint.with_name(f"damaged-{number}-{checkpoint.name}") for number in itertools.count(1))
-    with writing(checkpoint):
-        return checkpoint.rename(next(name for name in names if not name.exists()))
+def _newest_sound_checkpoint(run: RunFolder) -> tuple[Path | None, dict[Path, str]]:
+    """And what is wrong with each damaged one."""
+    saved = run.saved_checkpoints()
+    damaged = {path: fault for path in saved if (fault := checkpoints.damage(path))}
+    sound = [path for path in saved if path not in damaged]
+    # Going back to the start would erase the run's history.
+    if not sound and (saved or run.summary_file.exists()):
+        why = f"in {saved[-1].name}, {damaged[saved[-1]]}" if saved else "they have been removed"
+        raise InputError(
+            f"{run.path} has no checkpoint to resume from: {why}. Restore one, or start a new run"
+            + (f", from those weights if they load: model={saved[-1]}" if saved else ".")
+        )
+    return (sound[-1] if sound else None), damaged
+
+
+def _set_aside(path: Path, prefix: str = "damaged") -> Path:
+    names = (path.with_name(f"{prefix}-{number}-{path.name}") for number in itertools.count(1))
+    with writing(path):
+        return path.rename(next(name for name in names if not name.exists()))
 
 
 def load_policy(job: Job) -> Policy:

@@ -1,6 +1,7 @@
 """The model being trained, with its adapter and the starting policy that KL is measured against."""
 
 import copy
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
@@ -134,6 +135,15 @@ class Policy:
             finally:
                 self.peft.set_adapter(_POLICY)
 
+    def fingerprint(self) -> str:
+        """Tells one starting model from another, on any device and in either dtype."""
+        heads = (
+            p.detach().flatten()[:64].bfloat16().float().tolist()
+            for name, p in self.model.named_parameters()
+            if "lora_" not in name or (self.source.adapter and "lora_B" in name)
+        )
+        return hashlib.sha256(repr(sorted(heads)).encode()).hexdigest()
+
     def save(self, folder: Path) -> None:
         """Write what PEFT or transformers alone can load."""
         if self.peft is not None:
@@ -169,9 +179,7 @@ def _attach_adapter(
             return None
         if trainable and lora is not None:
             peft.load_adapter(source.adapter, _REFERENCE)
-            own = peft.peft_config[_POLICY]
-            if (getattr(own, "r", None), getattr(own, "lora_alpha", None)) != (lora.rank, lora.alpha):
-                note("Training continues the model's own adapter, with its rank, alpha and layers.")
+            note("Training continues the model's own adapter, so the recipe's `lora` keys have no effect.")
         return peft
     if not trainable or lora is None:
         return None
@@ -195,7 +203,13 @@ def _attach_adapter(
             )
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(config.seed)
-        return get_peft_model(model, settings)
+        try:
+            return get_peft_model(model, settings)
+        except ValueError as error:
+            raise InputError(
+                f"LoRA cannot be put on these layers: {' '.join(str(error).split()):.200} Set "
+                f"lora.target_modules to some of {', '.join(sorted(names))}, or set lora=null."
+            ) from error
 
 
 def _checkpoint_layers(model: Any) -> None:

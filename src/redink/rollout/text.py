@@ -7,10 +7,10 @@ from typing import Any
 from jinja2 import TemplateError
 
 from redink.config import PromptConfig
-from redink.errors import InputError
+from redink.errors import InputError, suggest
 from redink.records import Message, Task
 
-_FIELD = re.compile(r"\{(\w+)\}")
+_FIELD = re.compile(r"\{\{\w+\}\}|\{(\w+)\}")
 _PARTIAL = "\ufffd"  # what a character decodes to until its last byte arrives
 
 
@@ -22,6 +22,15 @@ class Codec:
         self._bos = [bos] if bos is not None and tokenizer.encode("a")[:1] == [bos] else []
         # A token holds at least one byte, so a stop text lies within this many of the last tokens.
         self._stop_window = max((len(stop.encode()) for stop in prompt.stop), default=0) + 1
+
+    def check_template(self, tasks: Sequence[Task]) -> None:
+        known = {"prompt", *(name for task in tasks for name in task.data)}
+        for name in _fields(self._prompt.template):
+            if name not in known:
+                raise InputError(
+                    f"prompt.template names {{{name}}}, which no task has. {suggest(name, known)} "
+                    f"For the text itself, write {{{{{name}}}}}."
+                )
 
     def opening(self, task: Task) -> str:
         """The start of the answer, written for the model."""
@@ -51,8 +60,8 @@ class Codec:
         if isinstance(task.data.get("completion"), str):
             return task.data["completion"]
         template = self._prompt.demonstration or "{solution}"
-        for name in _FIELD.findall(template):
-            if name != "prompt" and task.data.get(name) is None:
+        for name in _fields(template):
+            if task.data.get(name) is None:
                 raise InputError(
                     f"Task {task.id} has no '{name}' to learn from. Give it that, a `completion` or a last "
                     "assistant message, or set prompt.demonstration to another field, such as '{answer}'."
@@ -149,10 +158,16 @@ class Codec:
         return self._decoder.decode(list(tokens), skip_special_tokens=True)
 
 
+def _fields(template: str) -> list[str]:
+    return [name for name in _FIELD.findall(template) if name not in ("", "prompt")]
+
+
 def _fill(template: str, task: Task, tidy: Callable[[str], str] = str) -> str:
-    """Replace `{name}` with the task's field of that name, or with nothing. Other braces are text."""
+    """Replace `{name}` with the task's field of that name, or with nothing. `{{name}}` is text."""
 
     def field(match: re.Match[str]) -> str:
+        if match[1] is None:
+            return match[0][1:-1]
         value = task.prompt if match[1] == "prompt" else task.data.get(match[1])
         return "" if value is None else tidy(str(value))
 

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from redink.runs.files import sync, writing
 from redink.runs.folder import RunFolder, read_json, step_name, step_of
 
 _TENSORS, _STATE, _HASHES = "resume/tensors.safetensors", "resume/state.json", "resume/hashes.json"
+_PIN = "resume/pinned"
 
 
 def save(
@@ -79,8 +81,14 @@ def read_state(checkpoint: Path) -> dict[str, Any]:
     return read_json(checkpoint / _STATE)
 
 
+def pin(checkpoint: Path) -> None:
+    """Keep it for good, because a result or another run rests on it. Any other folder is left alone."""
+    with suppress(OSError):
+        (checkpoint / _PIN).touch()
+
+
 def prune(run: RunFolder, *, keep: int | None, best: int) -> None:
     for path in run.saved_checkpoints()[:-keep] if keep else ():
-        if step_of(path) != best:
+        if step_of(path) != best and not (path / _PIN).exists():
             with writing(path):  # renamed first, so that a crash cannot leave half of it under its name
                 shutil.rmtree(path.rename(_scratch(path)))

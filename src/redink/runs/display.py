@@ -28,10 +28,12 @@ class Display:
         self._steps = steps
         self._bar = Progress(
             SpinnerColumn(),
-            BarColumn(bar_width=16),
+            BarColumn(bar_width=12),
             MofNCompleteColumn(),
-            TextColumn("{task.description}", markup=False, table_column=Column(overflow="crop")),
-            console=Console(stderr=True, soft_wrap=True),
+            TextColumn(
+                "{task.description}", markup=False, table_column=Column(no_wrap=True, overflow="crop")
+            ),
+            console=Console(stderr=True),
             disable=not sys.stderr.isatty(),
             transient=True,
             refresh_per_second=4,
@@ -59,7 +61,10 @@ class Display:
         pace = (now - self._ends[0]) / (len(self._ends) - 1)
         figures = [text.format(metrics[key]) for key, text in _SHOWN.items() if metrics.get(key) is not None]
         text = "  ".join((f"{timedelta(seconds=round(pace * (self._steps - step)))} left", *figures))
-        self._bar.update(self._task, completed=step, description=text)
+        # The bar has one line, so it drops the last figures rather than squeeze the others.
+        room = self._bar.console.width - 17 - 2 * len(str(self._steps))
+        short = text if len(text) <= room else text[: room + 2].rpartition("  ")[0]
+        self._bar.update(self._task, completed=step, description=short)
         if self._bar.disable:
             note(f"step {step}/{self._steps}  {text}")
         if "valid" in metrics:

@@ -69,34 +69,38 @@ def owning(run: RunFolder) -> Iterator[None]:
         lock.release()
 
 
-def create(run: RunFolder, config: Config, fingerprint: str, device: str) -> None:
+def create(run: RunFolder, config: Config, identity: dict[str, str], device: str) -> None:
     refuse_if_taken(run)
-    write_config(run, config)
     info = {
         "format": FORMAT,
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "packages": {"python": platform.python_version()}
         | {p: importlib.metadata.version(p) for p in _PACKAGES},
         "hardware": {"system": platform.platform(), "cores": os.cpu_count(), "device": device},
-        "data": fingerprint,
+        **identity,
     }
-    write_json(run.info_file, info)
+    write_config(run, config)
+    try:
+        write_json(run.info_file, info)
+    except BaseException:
+        run.config_file.unlink()  # alone it is no run, and would be in the way of the next try
+        raise
     rewind(run, 0)
 
 
 def write_config(run: RunFolder, config: Config) -> None:
     values = config.model_dump() | {"model": resolve_model(config.model), "out": str(run.path.resolve())}
-    write_text(run.config_file, yaml.safe_dump(_storable(values), sort_keys=False, allow_unicode=True))
+    write_text(run.config_file, yaml.safe_dump(storable(values), sort_keys=False, allow_unicode=True))
 
 
-def _storable(value: Any, key: str = "") -> Any:
+def storable(value: Any, key: str = "") -> Any:
     """Plain YAML that means the same from any working folder."""
     if key == "use" and value is not None:
         return describe_function(value)
     if isinstance(value, dict):
-        return {k: v if k == "where" else _storable(v, k) for k, v in value.items()}
+        return {k: v if k == "where" else storable(v, k) for k, v in value.items()}
     if isinstance(value, list | tuple):
-        return [_storable(item, key) for item in value]
+        return [storable(item, key) for item in value]
     if key in ("source", "file") and value not in (None, "auto") and os.path.exists(value):  # noqa: PTH110
         return str(Path(value).resolve())
     return value if value is None or type(value) in (bool, int, float, str) else str(value)

@@ -27,6 +27,14 @@ def stop_if_asked(alerts: Sequence[Alert]) -> None:
             raise RedinkError(f"The {alert.monitor} monitor stopped the run. {alert.message}")
 
 
+def advise_on_ties(pass_rate: float | None) -> str:
+    if pass_rate is None:
+        return "Use a reward that tells these answers apart, other tasks, or a higher rollout.temperature."
+    if pass_rate == 1:
+        return "They all pass, so use harder tasks."
+    return "Use easier tasks, a larger rollout.group or partial credit, or start with algorithm=sft."
+
+
 class Monitors:
     """All that it knows comes from the metrics, so a resumed run only has to read them again."""
 
@@ -37,12 +45,20 @@ class Monitors:
         self._best: tuple[float, float] | None = None  # the best validation result, and the reward then
         self._valid: tuple[float, float] | None = None  # likewise the latest
         self._raised: set[str] = set()
+        self._excused: dict[str, int] = {}
         for line in history:
             self.observe(line)
+        # A monitor that stopped the run waits for fresh evidence, and then stops it again.
+        self._excused = {name: 0 for name in self._raised if getattr(config, name).action == "stop"}
 
     def observe(self, line: Line) -> list[Alert]:
         """A monitor speaks when its trouble begins, and again only after that has passed."""
         self._remember(line)
+        for name in list(self._excused):
+            self._excused[name] += 1
+            if "valid" in line if name == "hacking" else self._excused[name] == WINDOW:
+                del self._excused[name]
+                self._raised.discard(name)
         alerts = []
         for name, monitor in self._config:
             message = None if monitor.action == "ignore" else getattr(self, f"_{name}")(monitor.threshold)
@@ -125,10 +141,8 @@ class Monitors:
         share = self._level("stuck")
         if share is None or share <= _or(limit, 0.8):
             return None
-        return (
-            f"In {share:.0%} of groups every answer has the same score and none passes. Use easier tasks, "
-            "a larger rollout.group or a reward with partial credit, or start with algorithm=sft."
-        )
+        advice = advise_on_ties(self._level("pass_rate"))
+        return f"In {share:.0%} of groups every answer has the same score. {advice}"
 
     def _faults(self, limit: float | None) -> str | None:
         faults, answers = (sum(line.get(key) or 0 for line in self._recent) for key in ("faults", "answers"))

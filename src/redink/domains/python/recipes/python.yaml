@@ -12,7 +12,6 @@ prompt:
   demonstration: "```python\n{solution}\n```"
 rollout: {prompts: 4, group: 8, max_tokens: 192, temperature: 1.0}
 lora: {rank: 16, alpha: 32}
-optim: {lr: 3.0e-4}
 kl: {coef: 0.04}
 eval: {data: auto, test: auto, every: 20}
 checkpoint: {every: 10}

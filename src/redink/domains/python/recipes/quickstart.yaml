@@ -2,11 +2,17 @@
 extends: python
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 data: {source: "builtin:python", where: {family: lists, level: 1}}
-steps: 30
+rewards:
+  # With partial credit the model settles for near misses, such as > for >=.
+  tests: {weight: 1.0, partial: false}
+  syntax: 0.1
+  lint: 0.1
+steps: 50
 prompt:
   system: You write short Python functions.
-rollout: {prompts: 6, group: 8, max_tokens: 64}
-optim: {lr: 3.0e-4}
+# A warm temperature keeps it exploring once the common cases are learned.
+rollout: {prompts: 6, group: 8, max_tokens: 64, temperature: 1.3}
+lora: {rank: 16, alpha: 48}
 kl: {coef: 0.0}
-eval: {data: auto, test: auto, every: 10}
+eval: {data: auto, test: auto, every: 10, max_tokens: 128}
 sandbox: {timeout: 1}
