@@ -1,4 +1,4 @@
-"""The records that pass between tasks, checkers and the trainer. Frozen and keyword-only, so they can grow."""
+"""The records that pass between tasks, checkers and the trainer. Frozen and keyword-only, so as to grow."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -46,7 +46,7 @@ class Verdict:
     status: Status | None = None
     marks: Sequence[Mark] = ()
     message: str = ""
-    tests: Sequence[Status] = ()  # the outcome of each test, from a checker that runs several
+    tests: Sequence[Status | Literal["skipped"]] = ()  # each test's outcome, from a checker that runs several
 
     def __post_init__(self) -> None:
         if self.status is None and self.passed is not None:

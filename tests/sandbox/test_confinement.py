@@ -33,7 +33,7 @@ def test_it_has_libraries_and_a_scratch_folder_that_starts_empty(run):
         run("import decimal, sqlite3, tempfile; tempfile.TemporaryFile(); os.mkdir('a'); open('a/b', 'w')")
         == "done"
     )
-    assert [run("result = os.listdir()") for _ in range(3)] == ["[]"] * 3
+    assert [run("result = os.listdir()") for _ in range(8)] == ["[]"] * 8  # folders are used again
 
 
 def test_each_guest_is_a_fresh_process(run):
@@ -144,4 +144,4 @@ def test_threads_are_limited(run):
 )
 def test_disk_is_limited(run, code):
     assert run(f"{code}\ntime.sleep(60)") in ("OSError", "OverLimit")
-    assert [run("result = os.listdir()") for _ in range(2)] == ["[]"] * 2
+    assert [run("result = os.listdir()") for _ in range(8)] == ["[]"] * 8

@@ -15,38 +15,48 @@ import resource
 import select
 import signal
 import socket
+from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
 from redink.sandbox import kernel, landlock, scratch, seccomp
 from redink.sandbox.channel import Channel, Closed
-from redink.sandbox.host import Host, enter
+from redink.sandbox.host import Host
 from redink.sandbox.meter import Usage, read_usage
 from redink.sandbox.settings import DISK_BYTES, MAX_OPEN_FILES, MB, Settings
 
-_START, _USAGE, _INTERRUPT, _STOP = b"s", b"u", b"i", b"k"
+_USAGE, _INTERRUPT, _STOP = b"u", b"i", b"k"
+# Guests are made ahead of need, and several in a row: after a fork, each page that we touch must be copied.
+_MOST_GUESTS, _FEWEST_GUESTS = 6, 2
+_LULL = 0.02  # seconds without a request, after which the guests are made up to the full number
 _SYSTEM_LIBRARIES = [
     *("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/nix/store", "/etc/ld.so.cache"),
     *("/usr/share/zoneinfo", "/dev/urandom"),
 ]
 _IDLE = 0.5  # seconds between checks that the pool's process is still there
+_Limit = tuple[int, tuple[int, int]]  # the arguments of setrlimit
 
 
-class _Child(NamedTuple):
+class _Guest(NamedTuple):
     pid: int
-    link: socket.socket
     folder: str
+
+
+class _Host(NamedTuple):
+    pid: int
+    requests: socket.socket
+    supply: socket.socket  # links to its guests wait in here, so that it need not ask for one
 
 
 class _Requests:
     """The host's side of the fork server: a `Launcher`."""
 
-    def __init__(self, link: socket.socket) -> None:
+    def __init__(self, link: socket.socket, supply: socket.socket) -> None:
         self._link = link
+        self._supply = supply
 
     def start(self) -> tuple[socket.socket, str]:
-        self._link.send(_START)
-        folder, descriptors, _, _ = socket.recv_fds(self._link, 4096, 1)
+        folder, descriptors, _, _ = socket.recv_fds(self._supply, 4096, 1)
         if not descriptors:
             raise Closed
         return socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, descriptors[0]), os.fsdecode(folder)
@@ -70,10 +80,10 @@ class ForkServer:
         self._host_function = host
         self._guest_function = guest
         self._pid = os.getpid()
-        self._host: _Child | None = None
-        self._guest: _Child | None = None
-        self._spare: _Child | None = None  # forked and confined while the guest before it is at work
-        self._folders = [os.path.join(settings.scratch, name) for name in "ab"]  # the two take turns
+        self._host: _Host | None = None
+        self._guests: deque[_Guest] = deque()  # the host's requests are about the first
+        self._stopped: list[_Guest] = []  # left to die while the next ones work
+        self._folders = [os.path.join(settings.scratch, str(number)) for number in range(_MOST_GUESTS)]
 
     def run(self, pool: socket.socket) -> None:
         try:
@@ -82,8 +92,7 @@ class ForkServer:
         except ConnectionError:
             pass  # the pool has gone
         finally:
-            for child in (self._host, self._guest, self._spare):
-                self._end(child)
+            self._end_host()
             for folder in self._folders:
                 kernel.unmount(folder)
             scratch.remove(self._settings.scratch)
@@ -101,103 +110,118 @@ class ForkServer:
         }
         self._filter = seccomp.Filter()
         self._capabilities = kernel.capabilities_to_keep()
-        _limit(resource.RLIMIT_CORE, 1)  # 0 would still feed a core_pattern pipe
-        _limit(resource.RLIMIT_FSIZE, DISK_BYTES)
-        _limit(resource.RLIMIT_NOFILE, MAX_OPEN_FILES)
-        signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+        resource.setrlimit(*_limit(resource.RLIMIT_CORE, 1))  # 0 would still feed a core_pattern pipe
+        resource.setrlimit(*_limit(resource.RLIMIT_FSIZE, DISK_BYTES))
+        # Not for this process, where it would also count the links waiting in every worker's supply.
+        files = _limit(resource.RLIMIT_NOFILE, MAX_OPEN_FILES)
+        self._host_limits = files, _limit(resource.RLIMIT_AS, self._settings.host_memory_mb * MB)
+        self._guest_limits = files, _limit(resource.RLIMIT_AS, self._settings.memory_mb * MB)
         gc.freeze()  # or a child's first collection would copy every page
 
     def _serve(self, pool: socket.socket) -> None:
         while os.getppid() == self._settings.parent:
-            ready, _, _ = select.select([pool, self._host.link] if self._host else [pool], [], [], _IDLE)
+            host = self._host
+            is_short = host and len(self._guests) < _MOST_GUESTS
+            links = [pool, host.requests] if host else [pool]
+            ready, _, _ = select.select(links, [], [], _LULL if is_short else _IDLE)
             if pool in ready:
                 if not pool.recv(1):
                     return
                 self._replace_host(pool)
-            elif ready:
-                self._answer_host()
+                continue
+            try:
+                if host and ready:
+                    self._answer(host)
+                elif host and is_short:
+                    self._make_guests(host, _MOST_GUESTS)
+            except (ConnectionError, BlockingIOError):
+                self._end_host()
 
     def _replace_host(self, pool: socket.socket) -> None:
         self._end_host()
         to_pool, from_pool = socket.socketpair()
-        requests, inside = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        requests, inner_requests = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        supply, inner_supply = socket.socketpair(type=socket.SOCK_SEQPACKET)
         pid = os.fork()
         if pid == 0:
-            self._be_host(from_pool, inside)
-        self._host = _Child(pid, requests, "")
-        with to_pool, from_pool, inside:
+            self._be_host(from_pool, inner_requests, inner_supply)
+        self._host = _Host(pid, requests, supply)
+        with to_pool, from_pool, inner_requests, inner_supply:
+            self._make_guests(self._host, _FEWEST_GUESTS)
             socket.send_fds(pool, [pid.to_bytes(8)], [to_pool.fileno()])
-        self._spare = self._spare or self._fork_guest(self._folders[0])
 
     def _end_host(self) -> None:
-        self._end(self._host)
-        self._end(self._guest)
-        self._host = self._guest = None
+        if self._host is not None:
+            os.kill(self._host.pid, signal.SIGKILL)
+            os.waitpid(self._host.pid, 0)
+            self._host.requests.close()
+            self._host.supply.close()
+            self._host = None
+        while self._guests:
+            self._stop_guest()
+        self._clear_stopped()
 
-    def _answer_host(self) -> None:
-        assert self._host is not None
-        link = self._host.link
-        try:
-            request = link.recv(1)
-            if request == _START:
-                self._hand_over(link)
-            elif self._guest is None or not request:
-                self._end_host()
-            elif request == _USAGE:
-                usage = read_usage(self._guest.pid, self._guest.folder)
-                link.send(marshal.dumps(tuple(usage)), socket.MSG_DONTWAIT)
-            else:
-                os.kill(self._guest.pid, signal.SIGUSR1 if request == _INTERRUPT else signal.SIGKILL)
-        except (ConnectionError, BlockingIOError):
+    def _answer(self, host: _Host) -> None:
+        request = host.requests.recv(1)
+        if request == _STOP:
+            self._stop_guest()
+            if len(self._guests) <= _FEWEST_GUESTS:
+                self._make_guests(host, _MOST_GUESTS)
+        elif request == _USAGE:
+            host.requests.send(marshal.dumps(tuple(read_usage(*self._guests[0]))), socket.MSG_DONTWAIT)
+        elif request == _INTERRUPT:
+            os.kill(self._guests[0].pid, signal.SIGUSR1)
+        else:
             self._end_host()
 
-    def _hand_over(self, link: socket.socket) -> None:
-        guest = self._spare
-        assert guest is not None
-        socket.send_fds(link, [os.fsencode(guest.folder)], [guest.link.fileno()])
-        guest.link.close()
-        self._end(self._guest)
-        self._guest, self._spare = guest, None
-        self._spare = self._fork_guest(self._folders[guest.folder == self._folders[0]])
+    def _stop_guest(self) -> None:
+        self._stopped.append(self._guests.popleft())
+        os.kill(self._stopped[-1].pid, signal.SIGKILL)
 
-    def _fork_guest(self, folder: str) -> _Child:
-        outside, inside = socket.socketpair()
-        pid = os.fork()
-        if pid == 0:
-            self._be_guest(inside, folder)
-        inside.close()
-        return _Child(pid, outside, folder)
+    def _clear_stopped(self) -> None:
+        while self._stopped:
+            pid, folder = self._stopped.pop(0)
+            os.waitpid(pid, 0)
+            scratch.empty(folder)
 
-    def _end(self, child: _Child | None) -> None:
-        if child is not None:
-            os.kill(child.pid, signal.SIGKILL)
-            os.waitpid(child.pid, 0)
-            child.link.close()
-            if child.folder:
-                scratch.empty(child.folder)
+    def _make_guests(self, host: _Host, total: int) -> None:
+        self._clear_stopped()
+        taken = {guest.folder for guest in self._guests}
+        free = [folder for folder in self._folders if folder not in taken][: total - len(taken)]
+        plans = [(folder, *socket.socketpair()) for folder in free]
+        try:
+            pids = [os.fork() or self._be_guest(inside, folder) for folder, _, inside in plans]
+            self._guests += map(_Guest, pids, free)
+            for folder, outside, _ in plans:
+                socket.send_fds(host.supply, [os.fsencode(folder)], [outside.fileno()])
+        finally:
+            for _, outside, inside in plans:
+                outside.close()
+                inside.close()
 
-    def _be_host(self, pool: socket.socket, requests: socket.socket) -> NoReturn:
+    def _be_host(self, pool: socket.socket, requests: socket.socket, supply: socket.socket) -> NoReturn:
         try:
             channel = Channel(pool)
-            self._confine(channel, self._host_rules, self._settings.host_memory_mb, requests.fileno())
-            Host(channel, _Requests(requests)).serve(self._host_function)
+            self._confine(channel, self._host_rules, self._host_limits, requests.fileno(), supply.fileno())
+            Host(channel, _Requests(requests, supply)).serve(self._host_function)
         finally:
             os._exit(0)
 
     def _be_guest(self, link: socket.socket, folder: str) -> NoReturn:
         try:
             channel = Channel(link)
-            enter(folder)
-            self._confine(channel, self._guest_rules[folder], self._settings.memory_mb)
+            os.chdir(folder)
+            self._confine(channel, self._guest_rules[folder], self._guest_limits)
             channel.send(b"")
             self._guest_function(channel)
         finally:
             os._exit(0)
 
-    def _confine(self, channel: Channel, rules: int, memory_mb: int, *keep: int) -> None:
+    def _confine(self, channel: Channel, rules: int, limits: tuple[_Limit, ...], *keep: int) -> None:
         try:
             kernel.die_with(self._pid)
-            _limit(resource.RLIMIT_AS, memory_mb * MB)
+            for limit in limits:
+                resource.setrlimit(*limit)
             kernel.set_capabilities(self._capabilities)
             landlock.enforce(rules)
             os.dup2(1, 2)  # both now lead to /dev/null
@@ -211,7 +235,7 @@ class ForkServer:
             raise
 
 
-def _limit(kind: int, value: int) -> None:
+def _limit(kind: int, value: int) -> _Limit:
     hard = resource.getrlimit(kind)[1]
     value = value if hard == resource.RLIM_INFINITY else min(value, hard)
-    resource.setrlimit(kind, (value, value))
+    return kind, (value, value)

@@ -76,7 +76,7 @@ class Host:
             raise StartError("a sandboxed process ended as it started") from error
         if problem:
             raise StartError(problem)
-        enter(guest.folder)
+        os.chdir(guest.folder)
         self._still_alive()
         return guest
 
@@ -112,8 +112,3 @@ class Host:
         if time.monotonic() - self._last_heartbeat > _HEARTBEAT:
             self._pool.send(ALIVE)
             self._last_heartbeat = time.monotonic()
-
-
-def enter(folder: str) -> None:
-    os.chdir(folder)
-    os.environ["TMPDIR"] = folder

@@ -18,6 +18,7 @@ _NEEDED_TO_START = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONHOME", "SYSTE
 _ENVIRONMENT = {
     "PYTHONHASHSEED": "0",  # the order of a set, and so a verdict, is the same in every run
     "PYTHONUTF8": "1",
+    "TMPDIR": ".",  # the scratch folder, which for a host changes with each guest
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "MALLOC_ARENA_MAX": "1",  # an arena for each thread would use up the address-space limit
@@ -31,7 +32,7 @@ def spawn(role: str, settings: Settings) -> tuple["subprocess.Popen[bytes]", soc
     outside, inside = socket.socketpair()
     with inside:
         process = subprocess.Popen(
-            [python, "-S", "-s", "-P", "-B", _BOOT, role],
+            [python, "-S", "-s", "-P", _BOOT, role],
             stdin=subprocess.PIPE if os.name == "nt" else inside.fileno(),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL if role == "guest" else None,

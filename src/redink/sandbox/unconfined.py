@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 from redink.sandbox import scratch
 from redink.sandbox.channel import Channel, Closed
-from redink.sandbox.host import Host, enter
+from redink.sandbox.host import Host
 from redink.sandbox.meter import Usage, read_usage
 from redink.sandbox.settings import DISK_BYTES, MB, Settings
 from redink.sandbox.spawn import spawn
@@ -99,7 +99,7 @@ def be_guest(link: socket.socket, settings: Settings, function: Callable[[Channe
         for kind, value in limits.items():
             with contextlib.suppress(ValueError, OSError):  # macOS refuses to limit memory
                 resource.setrlimit(kind, (value, value))
-    enter(settings.scratch)
+    os.chdir(settings.scratch)
     channel = Channel(link)
     channel.send(b"")
     function(channel)

@@ -36,17 +36,28 @@ def test_after_a_time_out_the_other_tests_get_less_time(make_grader):
 
 def test_after_four_time_outs_the_rest_are_not_tried(hasty):
     verdict = hasty(LOOPS, **BY_REFERENCE, inputs=[[-1], [1], [-1], [-1], [-1], [1]])
-    assert verdict.tests == ("timeout", "passed", *["timeout"] * 4)
+    assert verdict.tests == ("timeout", "passed", *["timeout"] * 3, "skipped")
 
 
-def test_an_evalplus_task_stops_at_its_first_time_out(hasty):
-    verdict = hasty(LOOPS, **BY_REFERENCE, base_input=[[1]], plus_input=[[-1], [1]])
-    assert verdict.tests == ("passed", "timeout", "timeout")
+@pytest.mark.parametrize(
+    ("base", "plus", "outcomes"),
+    [
+        ([0, 1], [1, 1], "wrong passed skipped skipped"),
+        ([1], [1, 0, 1], "passed passed wrong skipped"),
+        ([-1, 1], [1, 1], "timeout skipped skipped skipped"),
+    ],
+)
+def test_an_evalplus_task_stops_once_its_verdict_is_known(hasty, base, plus, outcomes):
+    inputs = {"base_input": [[n] for n in base], "plus_input": [[n] for n in plus]}
+    verdict = hasty(LOOPS.replace("return x", "return 1"), **BY_REFERENCE, **inputs)
+    assert verdict.tests == tuple(outcomes.split())
+    assert (verdict.passed, verdict.score) == (False, outcomes.count("passed") / 4)
+    assert [mark.value for mark in verdict.marks] == [verdict.score - 1]
 
 
 def test_many_slow_tests_use_up_the_whole_answers_time(hasty):
     verdict = hasty("import time\ndef f(x): time.sleep(0.15); return x", *["assert f(1)"] * 100)
-    assert (verdict.tests[0], verdict.tests[-1]) == ("passed", "timeout")
+    assert (verdict.tests[0], verdict.tests[-1], verdict.status) == ("passed", "skipped", "timeout")
 
 
 def test_a_slow_reference_earns_the_answer_more_time(hasty):

@@ -32,7 +32,7 @@ class Launch(NamedTuple):
     """What is needed to start the answer."""
 
     host: Host
-    program: str
+    program: str | types.CodeType
     seconds: float  # for loading it
     traced: bool = False
 

@@ -29,7 +29,7 @@ class Asserts:
         self._prelude = prelude
         # It outlasts the answer's process: a test may use what an earlier one has defined.
         self._namespace: dict[str, Any] = {"__name__": "__main__"}
-        self.count = len(suite.tests)
+        self.count = self.run_in_full = len(suite.tests)
 
     def seconds(self, index: int, timeout: float) -> float:
         return timeout

@@ -36,12 +36,13 @@ class Expected(NamedTuple):
 class Calls:
     restarts_for_each_test = False
 
-    def __init__(self, cases: Cases, expected: Expected, prelude: list[str]) -> None:
+    def __init__(self, cases: Cases, expected: Expected, prelude: list[str], base: int) -> None:
         self._cases = cases
         self._expected = expected
         self._prelude = prelude
         self._wrong: dict[bytes, Outcome] = {}  # by where the function returned
         self.count = len(cases.arguments)
+        self.run_in_full = base if cases.is_evalplus else self.count
         self.goes_on_after_timeout = not cases.is_evalplus  # as there: its inputs run to a thousand
 
     def seconds(self, index: int, timeout: float) -> float:

@@ -18,7 +18,7 @@ class Plan(NamedTuple):
     calls: list[tuple[Cases, Expected | None]]  # None: the reference's results
     scripts: list[tuple[str, str]]
     atol: float
-    is_evalplus: bool
+    base: int  # how many base inputs an EvalPlus task has; 0 for any other
 
 
 def check_task(task: Task) -> None:
@@ -85,4 +85,4 @@ def plan(task: Task) -> Plan:
             (cases([case["input"] for case in io], "json"), Expected(results, {}, [0.0] * len(io), False))
         )
     scripts = [] if sources.entry_point else [(case["input"], case["output"]) for case in io]
-    return Plan(sources, calls, scripts, atol, bool(base))
+    return Plan(sources, calls, scripts, atol, len(base or ()))

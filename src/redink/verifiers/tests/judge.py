@@ -4,6 +4,7 @@ import functools
 import marshal
 import re
 import sys
+from types import CodeType
 from typing import Any, NamedTuple, Protocol
 
 from redink.sandbox.host import Host
@@ -14,11 +15,14 @@ from redink.verifiers.tests.blame import Source, Span
 from redink.verifiers.tests.calls import Calls, Cases, Expected, run_reference
 from redink.verifiers.tests.outcome import PASSED, NotLoaded, Outcome, Stopped, TaskFault, shortened
 from redink.verifiers.tests.scripts import Scripts
+from redink.verifiers.tests.watch import FILE
 
 _MAX_STOPS = 4  # time-outs, crashes and the like, after which the remaining tests are not tried
 _AFTER_TIMEOUT = 0.1  # the share of its limit that a test gets once another has timed out
 _WHOLE_ANSWER = 6  # times the limit of one test
 _TRACED_SECONDS = 0.3
+_OUT_OF_TIME = Outcome("timeout", "ran out of time")
+_QUICK_TO_COMPILE = 20_000  # characters
 
 
 class Job(NamedTuple):
@@ -31,16 +35,18 @@ class Job(NamedTuple):
     calls: list[tuple[Any, Any]]  # (Cases, Expected)
     scripts: list[tuple[str, str]]
     atol: float
+    base: int = 0  # how many base inputs an EvalPlus task has
 
 
 class Report(NamedTuple):
-    statuses: list[str]
+    statuses: list[str]  # "skipped" for a test that was not run
     message: str  # of the first failure
     marks: list[tuple[int, int, int, str]]  # start and end in the program, tests failed there, message
 
 
 class Style(Protocol):
     count: int
+    run_in_full: int  # the tests after so many are run only while none has failed
     restarts_for_each_test: bool
     goes_on_after_timeout: bool
 
@@ -77,7 +83,7 @@ def judge(message: bytes, host: Host) -> bytes:
             launch = Launch(host, Source(sources.solution).text, job.timeout)
             result: tuple[Any, ...] = run_reference(launch, Cases(*job.calls[0][0]), prelude)
         else:
-            styles: list[Style] = [Calls(Cases(*c), Expected(*e), prelude) for c, e in job.calls]
+            styles: list[Style] = [Calls(Cases(*c), Expected(*e), prelude, job.base) for c, e in job.calls]
             if sources.tests or sources.check:
                 styles.append(Asserts(_compiled(sources), prelude))
             if job.scripts:
@@ -90,17 +96,31 @@ def judge(message: bytes, host: Host) -> bytes:
     return marshal.dumps(("", tuple(result)))
 
 
+def _compiled_if_quick(program: str) -> str | CodeType:
+    """Compiling costs a fresh process several times what it does here. Failures are left for it to report."""
+    try:
+        is_quick = len(program) <= _QUICK_TO_COMPILE
+        return compile(program, FILE, "exec", dont_inherit=True) if is_quick else program
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return program
+
+
 class _Trial:
     def __init__(self, host: Host, program: str, timeout: float) -> None:
         self._source = Source(program)
-        self._launch = Launch(host, self._source.text, timeout)
+        self._launch = Launch(host, _compiled_if_quick(self._source.text), timeout)
         self._timeout = timeout
         self._stops: list[Outcome] = []
         self._time_left = _WHOLE_ANSWER * timeout
 
     def report(self, styles: list[Style]) -> Report:
-        outcomes = [outcome for style in styles for outcome in self._run_all(style)]
-        statuses = [outcome.status for outcome in outcomes]
+        outcomes: list[Outcome] = []
+        statuses: list[str] = []
+        for style in styles:
+            tried, cause = self._run_all(style)
+            skipped = style.count - len(tried)
+            outcomes += tried + [cause] * skipped  # they are blamed on what ended the run
+            statuses += [outcome.status for outcome in tried] + ["skipped"] * skipped
         failures = [(n, outcome) for n, outcome in enumerate(outcomes, 1) if outcome is not PASSED]
         if not failures:
             return Report(statuses, "", [])
@@ -123,26 +143,32 @@ class _Trial:
         number, first = failures[0]
         return Report(statuses, f"test {number} of {len(outcomes)}: {first.message}", marks)
 
-    def _run_all(self, style: Style) -> list[Outcome]:
+    def _run_all(self, style: Style) -> tuple[list[Outcome], Outcome]:
+        """The outcomes of the tests that were tried, and the failure for which the rest were not."""
         outcomes: list[Outcome] = []
-        answer = None
+        answer = failure = None
         for index in range(style.count):
-            if len(self._stops) >= _MAX_STOPS or self._time_left <= 0:
-                last = self._stops[-1] if self._time_left > 0 else Outcome("timeout", "ran out of time")
-                return outcomes + [last] * (style.count - index)
+            if failure and index >= style.run_in_full:
+                return outcomes, failure
+            if len(self._stops) >= _MAX_STOPS:
+                return outcomes, self._stops[-1]
+            if self._time_left <= 0:
+                return [*outcomes, _OUT_OF_TIME], _OUT_OF_TIME
             try:
                 if answer is None or style.restarts_for_each_test:
                     answer = style.start(self._launch, index)
-            except (NotLoaded, Stopped) as failure:
-                return outcomes + [self._explained(failure.outcome, style, index)] * (style.count - index)
+            except (NotLoaded, Stopped) as error:
+                outcome = self._explained(error.outcome, style, index)
+                return outcomes + [outcome] * (style.count - index), outcome
             outcome = self._run_one(style, answer, index)
             if answer.stopped or outcome.status == "memory":
                 outcome, answer = self._explained(outcome, style, index), None
                 self._stops.append(outcome)
-                if outcome.status == "timeout" and not style.goes_on_after_timeout:
-                    return outcomes + [outcome] * (style.count - index)
             outcomes.append(outcome)
-        return outcomes
+            if outcome.status == "timeout" and not style.goes_on_after_timeout:
+                return outcomes, outcome
+            failure = failure or (None if outcome is PASSED else outcome)
+        return outcomes, PASSED
 
     def _run_one(self, style: Style, answer: Answer, index: int) -> Outcome:
         seconds = style.seconds(index, self._timeout)

@@ -6,12 +6,12 @@ The answer can rewrite everything here, and gains nothing that returning a value
 import atexit
 import builtins
 import contextlib
+import functools
 import importlib
 import io
 import marshal
 import os
 import signal
-import socket
 import sys
 import types
 from collections.abc import Callable
@@ -27,6 +27,7 @@ WHOLE = b"whole"  # asks for the result of which only a fingerprint was sent
 MAX_OUTPUT = 16 << 20
 _RECORDED_WRITES = 1000
 _REHEARSAL = "def f(xs):\n    for x in xs:\n        if x > len(xs): return [x + 1]"
+_REHEARSED_CODE = marshal.dumps(compile(_REHEARSAL, FILE, "exec"))
 
 
 def warm_up() -> None:
@@ -35,28 +36,28 @@ def warm_up() -> None:
     for module in ("array", "bisect", "cmath", "datetime", "heapq", "math", "string"):
         importlib.import_module(module)
     # Python rewrites code as it gets hot, and in a child each rewrite would copy a page.
-    ours, theirs = map(Channel, socket.socketpair())
     for _ in range(20):
-        runner = _Runner(ours)
-        runner.take(_REHEARSAL, [], "solution")
-        runner.reply(runner.load)
-        runner.serve("call", [runner.namespace["f"], (), [0, 9]])
-        theirs.receive()
-        theirs.send(theirs.receive())
-        runner.receive()
-    ours.close()
-    theirs.close()
+        _ready_runner().rehearse()
+
+
+@functools.cache
+def _ready_runner() -> "_Runner":
+    """Made before the fork where there is one, and then inherited."""
+    runner = _Runner()
+    if hasattr(signal, "SIGUSR1"):
+        signal.signal(signal.SIGUSR1, lambda _, frame: runner.stop(runner.watch.stack(frame), []))
+    return runner
 
 
 def run_answer(channel: Channel) -> None:
+    runner = _ready_runner()
     # Most of a small answer's time goes on copying the pages that it touches. Touch them while still a spare.
-    runner = _Runner(channel)
-    exec(compile(_REHEARSAL, "", "exec"), {})
-    if hasattr(signal, "SIGUSR1"):
-        signal.signal(signal.SIGUSR1, lambda _, frame: runner.stop(runner.watch.stack(frame), []))
-    style, program, prelude, traced, details = marshal.loads(channel.receive())
+    runner.rehearse()
+    runner.channel = channel
+    message = channel.receive()
+    style, program, prelude, traced, details = marshal.loads(message)
     runner.take(program, prelude, "__main__" if style == "script" else "solution")
-    if "random" in "".join([program, *prelude]):
+    if b"random" in message:
         importlib.import_module("random").seed(0)
     if traced:
         runner.watch.count_steps(runner.stop)
@@ -71,28 +72,37 @@ def run_answer(channel: Channel) -> None:
 class _Runner(Peer):
     """Its remarks are `[places, what it printed]`."""
 
-    def __init__(self, channel: Channel) -> None:
+    channel: Channel  # absent while it rehearses
+
+    def __init__(self) -> None:
         self._module = types.ModuleType("")
         self._main = sys.modules["__main__"]  # it is still running, and must not be collected
         super().__init__(vars(self._module), sign=-1)
         self.watch = Watch()
-        self._channel = channel
-        self._program = ""
+        self._program: str | types.CodeType = ""
         self._prelude: list[str] = []
         self._places: list[Place] = []
         self._capturing = False
         self._printed = ""
 
-    def take(self, program: str, prelude: list[str], name: str) -> None:
+    def take(self, program: str | types.CodeType, prelude: list[str], name: str) -> None:
         self._program, self._prelude = program, prelude
         self._module.__name__ = name
         sys.modules[name] = self._module
 
+    def rehearse(self) -> None:
+        self.take(marshal.loads(_REHEARSED_CODE), [], "solution")
+        self.reply(lambda: self.load_names(["f"]))
+        operation, arguments, _, _ = self.parse(b'["call",[{"tuple":[]},[0,9]],[],false]')
+        self.serve(operation, [self.namespace.pop("f"), *arguments])
+        self._shared.clear()
+
     def transmit(self, message: bytes) -> None:
-        self._channel.send(message)
+        if hasattr(self, "channel"):
+            self.channel.send(message)
 
     def receive(self) -> list[Any]:
-        message = self.parse(self._channel.receive())
+        message = self.parse(self.channel.receive())
         self._capturing = message[3]
         return message
 
@@ -105,7 +115,7 @@ class _Runner(Peer):
         return super().readers() | {"builtin": vars(builtins).__getitem__}
 
     def stop(self, stack: list[Place], circling: list[int]) -> None:
-        self._channel.send(STOPPED + wire.dumps([stack, circling]))
+        self.channel.send(STOPPED + wire.dumps([stack, circling]))
         os._exit(0)
 
     def reply(self, work: Callable[[], Any]) -> None:
@@ -135,7 +145,10 @@ class _Runner(Peer):
         for statement in self._prelude:
             with contextlib.suppress(Exception):  # it may need something that only the tests have
                 exec(statement, self.namespace)
-        exec(compile(self._program, FILE, "exec", dont_inherit=True), self.namespace)
+        code = self._program
+        exec(
+            compile(code, FILE, "exec", dont_inherit=True) if isinstance(code, str) else code, self.namespace
+        )
 
     def _find(self, name: str) -> Any:
         if name in self.namespace:
@@ -144,12 +157,12 @@ class _Runner(Peer):
             return getattr(self.namespace["Solution"](), name)
         return None
 
-    def serve_tests(self, names: list[str]) -> None:
-        def load() -> tuple[Any, ...]:
-            self.load()
-            return tuple((name, found) for name in names if (found := self._find(name)) is not None)
+    def load_names(self, names: list[str]) -> tuple[Any, ...]:
+        self.load()
+        return tuple((name, found) for name in names if (found := self._find(name)) is not None)
 
-        self.reply(load)
+    def serve_tests(self, names: list[str]) -> None:
+        self.reply(lambda: self.load_names(names))
         while True:
             self.forget_containers()
             operation, arguments, _, _ = self.receive()
@@ -179,15 +192,15 @@ class _Runner(Peer):
             result = arguments if in_place else result
             head = b"[[%a],null]" % place if place else b"[[],null]"
             if fingerprint := wire.fingerprint(result):
-                self._channel.send(b"%b\n%b" % (head, fingerprint))
-                if self._channel.receive() != WHOLE:
+                self.channel.send(b"%b\n%b" % (head, fingerprint))
+                if self.channel.receive() != WHOLE:
                     return
             body = wire.dumps(wire.to_tree(result, wire.opaque))
         except BaseException as error:
             places = self.watch.traceback(error) or ([place] if place else _definition(function))
             error.__traceback__ = None
             head, body = wire.dumps([places, [type(error).__name__, str(error)]]), b""
-        self._channel.send(b"%b\n%b" % (head, body))
+        self.channel.send(b"%b\n%b" % (head, body))
 
     def run_script(self, given: bytes) -> None:
         """Reply with the output, and the place of each early write beside the lines finished by then."""

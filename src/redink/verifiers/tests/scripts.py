@@ -16,7 +16,7 @@ class Scripts:
         self._cases = cases
         self._atol = atol
         self._prelude = prelude
-        self.count = len(cases)
+        self.count = self.run_in_full = len(cases)
 
     def seconds(self, index: int, timeout: float) -> float:
         return timeout

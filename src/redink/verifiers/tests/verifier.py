@@ -76,10 +76,9 @@ class _TestsVerifier(Verifier):
         tests = plan(attempt.task)
         calls = [(tuple(c), tuple(known or self._reference(tests, c))) for c, known in tests.calls]
         # EvalPlus runs a solution with nothing around it, and so must we to agree with it.
-        with_starter = not (attempt.is_program or tests.is_evalplus)
-        job = Job(
-            program, self._timeout, tuple(tests.sources), with_starter, calls, tests.scripts, tests.atol
-        )
+        with_starter = not (attempt.is_program or tests.base)
+        sources = tuple(tests.sources)
+        job = Job(program, self._timeout, sources, with_starter, calls, tests.scripts, tests.atol, tests.base)
         return Report(*self._run(job))
 
     def _reference(self, tests: Plan, cases: Cases) -> Expected:
