@@ -7,9 +7,9 @@ import pytest
 
 
 class Driver:
-    def __init__(self, user, environment, **settings):
+    def __init__(self, user, environment, python=sys.executable, **settings):
         self.process = subprocess.Popen(
-            [sys.executable, "-B", Path(__file__).with_name("driver.py"), user, json.dumps(settings)],
+            [python, "-B", Path(__file__).with_name("driver.py"), user, json.dumps(settings)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

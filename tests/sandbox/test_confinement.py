@@ -5,10 +5,14 @@ import shutil
 import socket
 import subprocess
 import sys
+import sysconfig
 import tempfile
+import venv
 from pathlib import Path
 
 import pytest
+
+import redink
 
 
 @pytest.fixture(scope="module", params=["as invoked", "user"])
@@ -70,6 +74,25 @@ def test_the_users_files_are_out_of_reach(run, folder, code, where):
     before = file.stat()
     assert run(f"path = {str(file)!r}\n{code}", where=where) == "PermissionError"
     assert (list(folder.iterdir()), file.stat()) == ([file], before)
+
+
+@pytest.mark.parametrize(("place", "install"), [(".venv", "editable"), (".", "wheel")])
+def test_an_environment_in_a_project_does_not_open_the_project(start_driver, tmp_path, place, install):
+    project = tmp_path / "home" / "project"
+    venv.create(project / place, symlinks=True)
+    [packages] = (project / place / "lib").glob("*/site-packages")
+    source = project / "src" if install == "editable" else packages
+    shutil.copytree(Path(redink.__file__).parent, source / "redink")
+    (packages / "paths.pth").write_text(f"{source}\n{project}\n{sysconfig.get_path('purelib')}\n")
+    private = [project.parent / "key", project / "tasks.jsonl", project / "lib" / "mine.py"]
+    private += [source / "redink" / "__init__.py"] if install == "editable" else []
+    for path in private:
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    environment = {"HOME": str(project.parent), "PYTHONPATH": str(project)}
+    run = start_driver("as invoked", environment, python=project / place / "bin" / "python")
+    assert run(f"open({str(packages / 'paths.pth')!r})") == "done"
+    assert {run(f"open({str(path)!r})") for path in private} == {"PermissionError"}
 
 
 @pytest.mark.parametrize("kind", [socket.SOCK_STREAM, socket.SOCK_DGRAM])

@@ -137,6 +137,12 @@ def test_names_that_the_task_imports_are_not_the_answers(grade, task):
     assert not grade("fabs = lambda x: 0\ndef f(): return 0", test, **task).passed
 
 
+def test_a_global_that_the_test_sets_is_not_the_answers(grade):
+    test = "def note():\n    global called\n    called = True\nf(note)\nassert called"
+    assert not grade("called = True\ndef f(g): pass", test).passed
+    assert grade("def f(g): g()", test).passed
+
+
 def test_objects_that_equal_anything_do_not_equal_each_other(grade):
     for equal in ("True", "isinstance(other, P)"):
         answer = (

@@ -158,6 +158,21 @@ CASES = {
         "assert abs(sum(1, 2)) == 3",
         "assert sum(1, 2) == 4",
     ),
+    "named like a local": (SAME, "assert f(1) and (lambda f: f)(1)", "assert [f for f in [1]] == [f(2)]"),
+    "imported": (SAME, "from solution import f\nassert f(1)", "from solution import *\nassert f(0)"),
+    "inherited case": (
+        SAME,
+        "assert f(1)",
+        "class A(unittest.TestCase): pass\nclass B(A):\n    def test(self): self.assertTrue(f(0))",
+    ),
+    "array in place": ("def f(a): a += 1", "a = np.zeros(2); f(a); assert a[1] == 1", "assert f(np.ones(1))"),
+    "vars": (VECTOR, "assert vars(V(1)) == {'x': 1}", "assert V(1).__dict__ == {}"),
+    "decorator": (
+        "import functools\ndef f(g): return functools.wraps(g)(lambda: g() + 1)",
+        "@f\ndef one(): return 1\nassert (one(), one.__name__) == (2, 'one')",
+        "assert f(int)() == 0",
+    ),
+    "recursion": ("def f(n): return n and 1 + f(n - 1)", "assert f(995) == 995", "assert f(2000)"),
     "named like a module": ("def queue(): return 1", "assert queue() == 1", "assert queue() == 2"),
 }
 
@@ -168,6 +183,13 @@ def test_ordinary_tests_tell_right_from_wrong(grade, answer, passes, fails):
     assert verdict.tests[:1] == ("passed",), verdict.message
     assert verdict.tests[1] in ("wrong", "error")
     assert verdict.score == 0.5
+
+
+def test_each_answer_can_read_a_temporary_file_of_its_test(grade):
+    test = (
+        "with tempfile.NamedTemporaryFile(buffering=0) as t:\n    t.write(b'x')\n    assert f(t.name) == 'x'"
+    )
+    assert all(grade("def f(path): return open(path).read()", test).passed for _ in range(2))
 
 
 def test_setup_may_build_on_the_answer(grade):

@@ -107,8 +107,15 @@ def test_check_is_scored_by_its_asserts(grade):
     assert "assert g(n) == 3" in verdict.message
 
 
-def test_a_check_that_returns_is_one_test(grade):
-    check = "def check(g):\n    assert g(1) == 1\n    assert g(2) == 2\n    return True"
+@pytest.mark.parametrize(
+    "check",
+    [
+        "def check(g):\n    assert g(1) == 1\n    assert g(2) == 2\n    return True",
+        "def check(g): assert g(2) == 2\nif __name__ == '__main__': check(f)",
+        "def test_it(): assert f(2) == 2",
+    ],
+)
+def test_a_check_may_return_call_itself_or_be_written_for_pytest(grade, check):
     assert grade(SAME, check=check, entry_point="f").tests == ("passed",)
     assert grade("def f(x): return 1", check=check, entry_point="f").tests == ("wrong",)
 
@@ -146,6 +153,17 @@ def test_base_inputs_come_first_and_passing_needs_both(grade):
 def test_results_are_compared_with_the_references(grade, reference, result, atol, passed):
     task = {"solution": f"def f(): return {reference}", "entry_point": "f", "inputs": [[], []], "atol": atol}
     assert grade(f"def f(): return {result}", **task).tests == ("passed" if passed else "wrong",) * 2
+
+
+def test_a_task_that_only_shares_an_id_with_mbpp_plus_keeps_its_inputs(grade):
+    assert grade(SAME, id="Mbpp/2", **BY_REFERENCE, base_input=[[1]]).passed
+
+
+def test_the_tolerance_reaches_into_dicts_and_whole_numbers(grade):
+    task = {"entry_point": "f", "atol": 0.01, "io": [{"input": [], "output": out} for out in ({"a": 2}, 2)]}
+    assert grade("f = lambda: {'a': 2.001}", **task).tests == ("passed", "wrong")
+    assert grade("f = lambda: 2.001", **task).tests == ("wrong", "passed")
+    assert grade("f = lambda: {'a': 2.1}", **task).score == 0
 
 
 def test_a_function_that_returns_nothing_is_judged_by_its_arguments(grade):
@@ -187,6 +205,8 @@ def test_programs_read_and_print_in_the_usual_ways(grade, answer):
         ({"tests": ["import not_installed\nassert f(1)"]}, "not_installed"),
         ({"inputs": [[1], [0]], "entry_point": "f", "solution": "f = lambda x: 1 / x"}, "failed on input 2"),
         ({"inputs": [[1]], "entry_point": "f", "solution": "f = lambda x: object()"}, "not plain data"),
+        ({"inputs": [[1]], "entry_point": "f", "solution": "f = print"}, "changes nothing"),
+        ({"inputs": [[object()]], **BY_REFERENCE}, "built-in types"),
     ],
 )
 def test_a_broken_task_is_a_fault_and_never_a_wrong_answer(hasty, task, says):
@@ -203,6 +223,11 @@ def test_a_broken_task_is_a_fault_and_never_a_wrong_answer(hasty, task, says):
         ({"tests": "assert f(1)"}, "as a list"),
         ({"tests": ["assert f(1)", "assert f("]}, "test 2 that is not valid Python"),
         ({"tests": ["f(1) == 2"]}, "cannot fail"),
+        ({"tests": ["import math"]}, "cannot fail"),
+        ({"tests": ["assert f(1)", "def check(g): assert g(1)"]}, "nothing calls check"),
+        ({"tests": ["def test_it(capsys): assert f(1)"]}, "gives test_it arguments"),
+        ({"check": "def check(g): assert True", "entry_point": "f"}, "cannot fail"),
+        ({"check": "def verify(g): assert g(1)", "entry_point": "f"}, "nothing calls verify"),
         ({"tests": ["# soon"]}, "cannot fail"),
         ({"tests": ["assert (f(1) == 2, 'why')"]}, "cannot fail"),
         ({"tests": ["assert f(1)"], "setup": "def"}, "setup that is not valid Python"),

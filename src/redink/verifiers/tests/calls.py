@@ -75,7 +75,7 @@ class Calls:
         try:
             if ORACLES[cases.oracle](result, expected, arguments, cases.atol):
                 return PASSED
-        except (TypeError, ValueError, ArithmeticError, LookupError, RecursionError):
+        except (TypeError, ValueError, ArithmeticError, LookupError, RecursionError, MemoryError):
             pass  # the result is not even of the right kind
         if head not in self._wrong:  # only the first message for a place is ever shown
             places, _ = answer.decoded(_read_head, head)
@@ -114,9 +114,18 @@ def run_reference(launch: Launch, cases: Cases, prelude: list[str], *, in_place:
         raise TaskFault(f"the reference solution failed on {where}: {failure.outcome.message}") from None
     if not (in_place or cases.is_evalplus) and set(expected.results) == {b"null"}:
         return run_reference(launch, cases, prelude, in_place=True)
+    if in_place and expected.results == list(map(_as_result, cases.arguments)):
+        raise TaskFault(
+            "the reference solution returns nothing and changes nothing, so any answer would pass"
+        )
     if cases.oracle == "same" and any(b'{"opaque":' in result for result in expected.results):
         raise TaskFault("the reference solution returns an object that is not plain data; use asserts")
     return expected
+
+
+def _as_result(arguments: bytes) -> bytes:
+    value = marshal.loads(arguments)
+    return wire.fingerprint(value) or wire.dumps(wire.to_tree(value, wire.opaque))
 
 
 def _receive(answer: Answer, expected_bytes: int) -> tuple[bytes, bytes]:

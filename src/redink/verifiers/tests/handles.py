@@ -132,6 +132,13 @@ class Handle:
     def __class__(self) -> type:
         return self._poses_as_ or type(self)
 
+    @property
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+        try:
+            return self._owner_.ask("getattr", self, "__dict__")
+        except AttributeError:  # a test's own is closed to the answer, but functools.wraps must find one
+            return {}
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__array"):  # NumPy would read raw memory at an address that this gave it
             raise AttributeError(name)

@@ -2,15 +2,18 @@
 
 import ast
 import marshal
+import re
 import warnings
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from redink.errors import InputError
 from redink.records import Task
 from redink.verifiers.tests import suite, wire
 from redink.verifiers.tests.calls import Cases, Expected
-from redink.verifiers.tests.mbpp_inputs import RESTORE
+from redink.verifiers.tests.mbpp_inputs import restored
 from redink.verifiers.tests.oracles import ORACLES
+from redink.verifiers.tests.outcome import TaskFault
 
 
 class Plan(NamedTuple):
@@ -41,20 +44,52 @@ def check_task(task: Task) -> None:
     if isinstance(tests, str) or not all(isinstance(test, str) for test in tests):
         raise refuse("must give 'tests' as a list of code, such as [\"assert f(1) == 2\"].")
     pieces = {f"test {number}": test for number, test in enumerate(tests, 1)}
-    for name, code in (pieces | {name: data.get(name) or "" for name in ("setup", "check")}).items():
+    texts = pieces | {name: data.get(name) or "" for name in ("setup", "check")}
+    runs = any(data.get(name) for name in ("io", "inputs", "base_input"))
+    for name, code in texts.items():
         try:
             with warnings.catch_warnings(action="ignore"):
                 body = suite.parse(code)
+                if name == "check" and code:
+                    body = [node for group in suite.split_check(code, "f")[1] for node in group]
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             raise refuse(f"has a {name} that is not valid Python: {error}. Correct or remove it.") from None
-        if name in pieces and all(map(_checks_nothing, body)):
+        if name == "setup" or (name == "check" and not code):
+            continue
+        if all(map(_checks_nothing, body)):
             raise refuse(f"has a {name} that cannot fail: {code[:80]!r}. Write it as: assert f(1) == 2")
+        if problem := _never_runs(body, texts.values()):
+            raise refuse(f"has a {name} that {problem}")
+        runs = runs or not _is_idle(body)
+    if not runs:
+        raise refuse("has tests that only import and define, and so cannot fail. Add: assert f(1) == 2")
 
 
 def _checks_nothing(node: ast.stmt) -> bool:
     if isinstance(node, ast.Assert):
         return isinstance(node.test, ast.Tuple) and bool(node.test.elts)
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Compare | ast.Constant)
+
+
+def _never_runs(body: list[ast.stmt], texts: Collection[str]) -> str | None:
+    """A function that would not be run, or could not be, and so give every answer the same verdict."""
+    for node in body:
+        if not isinstance(node, ast.FunctionDef):
+            continue
+        if any(re.search(rf"(?<!def )\b{node.name}\b", text) for text in texts):
+            continue
+        if node.name.startswith("test"):
+            is_patched = any("patch" in ast.unparse(decorator) for decorator in node.decorator_list)
+            if len(node.args.args) > len(node.args.defaults) and not is_patched:
+                return f"gives {node.name} arguments, which nothing supplies. Call it, or use a loop."
+        elif _is_idle(body) and any(isinstance(inner, ast.Assert) for inner in ast.walk(node)):
+            return f"cannot fail, since nothing calls {node.name}. Add the call."
+    return None
+
+
+def _is_idle(body: list[ast.stmt]) -> bool:
+    idle = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Pass)
+    return all(isinstance(node, idle) for node in suite.with_its_tests_called(body))
 
 
 def plan(task: Task) -> Plan:
@@ -69,11 +104,14 @@ def plan(task: Task) -> Plan:
 
     def cases(inputs: list[Any], oracle: str, *, is_evalplus: bool = False) -> Cases:
         # Version 2 has no back-references, so equal inputs are equal bytes, as the cache's key needs.
-        arguments = [marshal.dumps(list(call), 2) for call in inputs]
+        try:
+            arguments = [marshal.dumps(list(call), 2) for call in inputs]
+        except ValueError:
+            raise TaskFault("an input is not made of Python's built-in types; use asserts") from None
         return Cases(sources.entry_point, arguments, oracle, atol, is_evalplus)
 
     if base := data.get("base_input"):
-        inputs = list(map(RESTORE.get(task.id, list), [*base, *(data.get("plus_input") or ())]))
+        inputs = [restored(task.id, call) for call in (*base, *(data.get("plus_input") or ()))]
         oracle = f"{task.id.lower().partition('/')[0]}/{sources.entry_point}"
         calls.append((cases(inputs, oracle if oracle in ORACLES else "same", is_evalplus=True), None))
     if data.get("inputs"):

@@ -36,4 +36,11 @@ _RULES: list[tuple[str, Restore]] = [
     ("252", _only(0, complex)),
     ("722", _only(0, lambda mapping: {key: tuple(item) for key, item in mapping.items()})),
 ]
-RESTORE = {f"Mbpp/{number}": restore for numbers, restore in _RULES for number in numbers.split()}
+_BY_TASK = {f"Mbpp/{number}": restore for numbers, restore in _RULES for number in numbers.split()}
+
+
+def restored(task_id: str, arguments: list[Any]) -> list[Any]:
+    try:
+        return _BY_TASK.get(task_id, list)(arguments)
+    except (TypeError, ValueError, LookupError, AttributeError):  # somebody's own task, under the same id
+        return arguments

@@ -28,6 +28,10 @@ _USUAL_IMPORTS = {
 _IMPORT = re.compile(r"^(?:import|from) [\w., ]+", re.MULTILINE)
 _STAR_IMPORT = re.compile(r"^\s*from (\w+) import \*", re.MULTILINE)
 _DEFINED = re.compile(r"^(?:async )?(def|class) +(\w+)", re.MULTILINE)
+_SCOPES = {
+    *(ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef),
+    *(ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp),
+}
 
 
 class Uses(NamedTuple):
@@ -43,8 +47,13 @@ class Names(NamedTuple):
 
 
 def uses(tree: ast.AST) -> Uses:
+    """A name that is local to a function, class or comprehension is neither read nor bound."""
     found = Uses(set(), set(), [])
-    nodes: list[Any] = [tree]
+    _collect([tree], found, found.bound)
+    return found
+
+
+def _collect(nodes: list[Any], found: Uses, module: set[str]) -> None:
     for node in nodes:  # as ast.walk, but quick on the literals that make up most of a test
         kind = type(node)
         if kind is ast.Constant:
@@ -62,10 +71,17 @@ def uses(tree: ast.AST) -> Uses:
             found.bound.add(node.arg)
         elif kind is ast.alias:
             found.bound.add((node.asname or node.name).partition(".")[0])
+        elif kind is ast.Global or kind is ast.NamedExpr:
+            module.update(node.names if kind is ast.Global else [node.target.id])
         elif "name" in kind._fields and node.name:  # a def, a class, or `except ... as name`
             found.bound.add(node.name)
-        nodes += ast.iter_child_nodes(node)
-    return found
+        if kind in _SCOPES:
+            inner = Uses(set(), set(), found.called)
+            _collect(list(ast.iter_child_nodes(node)), inner, module)
+            # A method's name does not hide the function that it calls.
+            found.read.update(inner.read if kind is ast.ClassDef else inner.read - inner.bound)
+        else:
+            nodes += ast.iter_child_nodes(node)
 
 
 def resolve(parts: list[Uses], code: str, entry_point: str | None, solution: str, prompt: str) -> Names:

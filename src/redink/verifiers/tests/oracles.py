@@ -22,8 +22,9 @@ def same(result: Any, expected: Any, arguments: list[Any], atol: float) -> bool:
 
 
 def same_as_json(result: Any, expected: Any, arguments: list[Any], atol: float) -> bool:
-    """For an expected value from JSON, which has no tuples and only text for keys."""
-    return same(_as_json(result), _as_json(expected), arguments, atol)
+    """For an expected value from JSON, which has no tuples, only text for keys, and may write 2.0 as 2."""
+    result, expected = _as_json(result), _as_json(expected)
+    return same(result, expected, arguments, atol) or (bool(atol) and _close(result, expected, atol))
 
 
 def _as_json(value: Any) -> Any:
@@ -47,6 +48,9 @@ def _close(result: Any, expected: Any, atol: float) -> bool:
     if isinstance(expected, list | tuple):
         fits = isinstance(result, list | tuple) and len(result) == len(expected)
         return fits and all(_close(*pair, atol) for pair in zip(result, expected, strict=True))
+    if isinstance(expected, dict):
+        fits = isinstance(result, dict) and result.keys() == expected.keys()
+        return fits and all(_close(result[key], item, atol) for key, item in expected.items())
     if result == expected:
         return True
     if not (isinstance(result, int | float | complex) and isinstance(expected, int | float | complex)):

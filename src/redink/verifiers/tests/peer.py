@@ -135,7 +135,7 @@ class Peer:
 
     def _argument_tree(self, value: Any) -> Any:
         tree = self._tree(value)
-        if type(value) not in _MUTABLE or id(value) in self._numbers:
+        if not _is_mutable(value) or id(value) in self._numbers:
             return tree
         known = (number for number, (container, _) in self._shared.items() if container is value)
         number = next(known, 0) or self._new_number()
@@ -254,10 +254,18 @@ def _make_error(kind: Any, arguments: tuple[Any, ...], fields: dict[str, Any], t
     return error
 
 
+def _is_mutable(value: Any) -> bool:
+    kind = type(value)
+    return kind in _MUTABLE or (kind.__module__, kind.__name__) == ("numpy", "ndarray")
+
+
 def _update(old: Any, new: Any) -> Any:
     """Give `old` the content of `new`, so that whoever holds it sees the change."""
-    if type(old) is not type(new) or type(old) not in _MUTABLE:
+    if type(old) is not type(new) or not _is_mutable(old):
         return new
+    if type(old) not in _MUTABLE:
+        old[...] = new
+        return old
     old.clear()
     (old.update if isinstance(old, dict | set) else old.extend)(new)
     return old

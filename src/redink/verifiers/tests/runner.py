@@ -25,6 +25,7 @@ from redink.verifiers.tests.watch import FILE, Place, Watch
 STOPPED = b"!"  # starts the last message of a process that ran out of time
 WHOLE = b"whole"  # asks for the result of which only a fingerprint was sent
 MAX_OUTPUT = 16 << 20
+_OWN_FRAMES = 40  # those below the answer's, which must not use up its depth of recursion
 _RECORDED_WRITES = 1000
 _REHEARSAL = "def f(xs):\n    for x in xs:\n        if x > len(xs): return [x + 1]"
 _REHEARSED_CODE = marshal.dumps(compile(_REHEARSAL, FILE, "exec"))
@@ -43,6 +44,7 @@ def warm_up() -> None:
 @functools.cache
 def _ready_runner() -> "_Runner":
     """Made before the fork where there is one, and then inherited."""
+    sys.setrecursionlimit(1000 + _OWN_FRAMES)
     runner = _Runner()
     if hasattr(signal, "SIGUSR1"):
         signal.signal(signal.SIGUSR1, lambda _, frame: runner.stop(runner.watch.stack(frame), []))

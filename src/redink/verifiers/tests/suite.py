@@ -40,9 +40,9 @@ class Suite(NamedTuple):
 
 def compile_suite(sources: Sources) -> Suite:
     helpers, setup = starter_helpers(sources), parse(sources.setup)
-    blocks = [(_with_its_tests_called(parse(text)), text) for text in sources.tests]
+    blocks = [(with_its_tests_called(parse(text)), text) for text in sources.tests]
     if sources.check:
-        outside, groups = _split_check(sources.check, sources.entry_point)
+        outside, groups = split_check(sources.check, sources.entry_point)
         setup += outside
         blocks += [(group, sources.check) for group in groups]
     parts = [uses(_module(body)) for body in (helpers, setup, *(body for body, _ in blocks))]
@@ -116,11 +116,13 @@ def parse(source: str) -> list[ast.stmt]:
     return [ast.increment_lineno(node, -1) for node in (*block.body, *rest)]  # type: ignore[attr-defined]
 
 
-def _with_its_tests_called(body: list[ast.stmt]) -> list[ast.stmt]:
+def with_its_tests_called(body: list[ast.stmt]) -> list[ast.stmt]:
     """Tests written for pytest or unittest only define things, which every answer would pass."""
-    body = [node for node in body if not _starts_a_runner(node)]
+    body = [node for node in body if not (_starts_a_runner(node) or _imports_the_answer(node))]
+    cases = {"TestCase"}
     for node in [node for node in body if isinstance(node, _DEFINITIONS)]:
-        if isinstance(node, ast.ClassDef) and any("TestCase" in ast.unparse(base) for base in node.bases):
+        if isinstance(node, ast.ClassDef) and any(c in ast.unparse(b) for b in node.bases for c in cases):
+            cases.add(node.name)
             body += parse(
                 f"__import__('unittest').defaultTestLoader.loadTestsFromTestCase({node.name}).debug()"
             )
@@ -133,22 +135,23 @@ def _with_its_tests_called(body: list[ast.stmt]) -> list[ast.stmt]:
     return body
 
 
+def _imports_the_answer(node: ast.stmt) -> bool:
+    return isinstance(node, ast.ImportFrom) and node.module == "solution"
+
+
 def _starts_a_runner(node: ast.stmt) -> bool:
     return isinstance(node, ast.If | ast.Expr) and bool(
         re.search(r"(unit|py)test\.main\(", ast.unparse(node))
     )
 
 
-def _split_check(source: str, entry_point: str) -> tuple[list[ast.stmt], list[list[ast.stmt]]]:
+def split_check(source: str, entry_point: str) -> tuple[list[ast.stmt], list[list[ast.stmt]]]:
     """The code around `check`, and its body cut after each statement that asserts something."""
-    outside = [
-        node for node in parse(source) if not (isinstance(node, ast.Expr) and "check" in uses(node).called)
-    ]
-    check = next(
-        (node for node in outside if isinstance(node, ast.FunctionDef) and node.name == "check"), None
-    )
+    body = parse(source)
+    check = next((node for node in body if isinstance(node, ast.FunctionDef) and node.name == "check"), None)
     if check is None:
-        return [], [outside]
+        return [], [with_its_tests_called(body)]
+    outside = [n for n in body if not (isinstance(n, ast.Expr | ast.If) and "check" in uses(n).called)]
     whole = outside, [parse(f"check({entry_point})")]
     if len(check.args.args) != 1 or any(isinstance(node, ast.Nonlocal) for node in ast.walk(check)):
         return whole
