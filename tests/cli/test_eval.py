@@ -1,7 +1,7 @@
 """`redink eval` of samples that are already written. tests/evaluation has it for models."""
 
 import pytest
-from evaluation.commands import modules_imported, read, redink, write
+from commands import modules_imported, read, redink, write
 
 RIGHT, BASE_ONLY, WRONG = (f"def double(x):\n    return {body}" for body in ("2 * x", "x * x", "0"))
 

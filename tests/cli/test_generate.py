@@ -19,7 +19,7 @@ def tuned(tmp_path_factory, tiny_model):
 
 
 def answers(*args, **keys):
-    return [json.loads(line) for line in run_command(generate, *args, "--json", **keys).splitlines()]
+    return [json.loads(line) for line in run_command("generate", *args, "--json", **keys).splitlines()]
 
 
 def continuation(model, folder, text, max_tokens):
@@ -67,7 +67,7 @@ def test_the_seed_decides_the_samples(tuned):
 
 
 def test_the_terminal_obeys_nothing_in_an_answer(tiny_model):
-    shown = run_command(generate, tiny_model, "add", "max_tokens=1", "prompt.opening=\x1b[2J[red]\u202e")
+    shown = run_command("generate", tiny_model, "add", "max_tokens=1", "prompt.opening=\x1b[2J[red]\u202e")
     assert shown.startswith("\\x1b[2J[red]\\u202e")
 
 
@@ -96,4 +96,4 @@ def test_a_run_cannot_grant_itself_trust(tiny_model, tmp_path):
 )
 def test_refusals(tiny_model, words, message):
     with pytest.raises(InputError, match=message):
-        run_command(generate, tiny_model, *words)
+        run_command("generate", tiny_model, *words)

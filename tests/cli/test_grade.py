@@ -2,7 +2,7 @@ import io
 import re
 
 import pytest
-from evaluation.commands import modules_imported, redink, write
+from commands import modules_imported, redink, write
 from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console

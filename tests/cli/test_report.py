@@ -8,7 +8,6 @@ from commands import run_command
 from synthetic_runs import make_episode, make_run, write_lines
 
 from redink import InputError
-from redink.cli.report import report
 from redink.runs.report import answers, render_report, write_report
 
 
@@ -29,9 +28,9 @@ def test_where_the_report_goes(tmp_path, monkeypatch):
     one, two = make_run(tmp_path / "one"), make_run(tmp_path / "two", seed=1)
     monkeypatch.chdir(tmp_path)
     for _ in range(2):  # an earlier report is replaced
-        assert run_command(report, one) == f"{one / 'report.html'}\n"
-        assert run_command(report, one, two) == "report.html\n"
-    run_command(report, one, "--out", "new/page.html")
+        assert run_command("report", one) == f"{one / 'report.html'}\n"
+        assert run_command("report", one, two) == "report.html\n"
+    run_command("report", one, "--out", "new/page.html")
     assert (tmp_path / "new/page.html").read_text() == (one / "report.html").read_text()
     assert "2 seeds" in (tmp_path / "report.html").read_text()
     assert sorted(path.name for path in tmp_path.iterdir()) == ["new", "one", "report.html", "two"]
@@ -42,7 +41,7 @@ def test_only_a_report_is_overwritten(tmp_path):
     before = (run / "metrics.jsonl").read_text()
     for out in (run / "metrics.jsonl", run):
         with pytest.raises(InputError, match="not a redink report"):
-            run_command(report, run, "--out", out)
+            run_command("report", run, "--out", out)
     assert (run / "metrics.jsonl").read_text() == before
 
 
@@ -60,7 +59,7 @@ def test_a_damaged_run_is_named(tmp_path, file, text, message):
     run = make_run(tmp_path / "run")
     (run / file).write_text(text)
     with pytest.raises(InputError, match=message):
-        run_command(report, run)
+        run_command("report", run)
 
 
 def test_seeds_pool_and_recipes_overlay(tmp_path):

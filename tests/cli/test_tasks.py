@@ -1,4 +1,4 @@
-from evaluation.commands import redink
+from commands import redink
 
 from redink.data import load_tasks
 

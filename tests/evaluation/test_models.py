@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from evaluation.commands import read, write
+from commands import read, write
 from filelock import FileLock
 
 from redink import InputError

@@ -9,8 +9,6 @@ from synthetic_runs import write_lines
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import redink
-from redink.cli.export import export
-from redink.cli.generate import generate
 
 
 def length(task, answer):
@@ -45,10 +43,10 @@ def test_a_resumed_run_is_reported_tracked_and_exported(tiny_model, tmp_path, al
     data = json.loads(re.search(r'id="data">(.*?)</script>', page)[1])
     assert data["charts"][0]["key"] == held_out and "on 2 test tasks, before and after" in page
 
-    run_command(export, run, tmp_path / "out")
+    run_command("export", run, tmp_path / "out")
     prompt = ["prompt.system=Be brief.", "prompt.opening='y'", "max_tokens=8"]
-    answer = run_command(generate, run, "test 0", "--json")
-    assert run_command(generate, tmp_path / "out", "test 0", *prompt, "--json") == answer
+    answer = run_command("generate", run, "test 0", "--json")
+    assert run_command("generate", tmp_path / "out", "test 0", *prompt, "--json") == answer
     if algorithm == "ppo":
         tested = [batch for batch in data["runs"][0]["batches"] if batch["kind"] == "test"][-1]
         assert tested["answers"][0]["response"] == json.loads(answer)["response"]

@@ -14,8 +14,6 @@ from transformers import AutoModelForCausalLM, PreTrainedModel
 from tuned_runs import PROMPT, make_tuned_run
 
 from redink import InputError, RedinkError
-from redink.cli.export import export
-from redink.cli.generate import generate
 
 IDS = torch.arange(2, 40)[None]
 
@@ -40,7 +38,7 @@ def tuned(tmp_path_factory, tiny_model):
 
 def test_merged_weights_need_neither_redink_nor_peft(tuned, tiny_model, tmp_path):
     run, model = tuned
-    run_command(export, run, tmp_path / "out")
+    run_command("export", run, tmp_path / "out")
     program = (
         "import json, sys; sys.modules.update(redink=None, peft=None)\n"
         "import torch, transformers\n"
@@ -67,13 +65,13 @@ def test_merged_weights_need_neither_redink_nor_peft(tuned, tiny_model, tmp_path
 def test_logits_match_with_tied_embeddings(tmp_path, architecture, targets):
     base = save_tiny_model(tmp_path / "base", architecture, tie_word_embeddings=True)
     run, model = make_tuned_run(tmp_path / "run", base, targets=targets)
-    run_command(export, run, tmp_path / "out")
+    run_command("export", run, tmp_path / "out")
     torch.testing.assert_close(logits(load(tmp_path / "out")), logits(model), atol=1e-4, rtol=0)
 
 
 def test_adapter_alone(tuned, tiny_model, tmp_path):
     run, model = tuned
-    run_command(export, run, tmp_path, "--adapter")
+    run_command("export", run, tmp_path, "--adapter")
     assert [path.name for path in tmp_path.glob("*.safetensors")] == ["adapter_model.safetensors"]
     assert not list(tmp_path.glob(".*"))
     torch.testing.assert_close(logits(PeftModel.from_pretrained(load(tiny_model), tmp_path)), logits(model))
@@ -81,15 +79,15 @@ def test_adapter_alone(tuned, tiny_model, tmp_path):
 
 
 def test_bfloat16(tuned, tmp_path):
-    run_command(export, tuned[0], tmp_path, "dtype=bfloat16")
+    run_command("export", tuned[0], tmp_path, "dtype=bfloat16")
     assert {weight.dtype for weight in load_file(tmp_path / "model.safetensors").values()} == {torch.bfloat16}
 
 
 @pytest.mark.parametrize("prompt", [PROMPT, PROMPT | {"chat": False}, {}], ids=["chat", "plain", "bare"])
 def test_the_cards_program_answers_as_generate_does(tiny_model, tmp_path, monkeypatch, capsys, prompt):
     run, _ = make_tuned_run(tmp_path / "run", tiny_model, prompt=prompt)
-    run_command(export, run, tmp_path / "out")
-    expected = json.loads(run_command(generate, run, "add two numbers", "--json"))["response"]
+    run_command("export", run, tmp_path / "out")
+    expected = json.loads(run_command("generate", run, "add two numbers", "--json"))["response"]
     monkeypatch.chdir(tmp_path)
     capsys.readouterr()
     exec(card_program(tmp_path / "out").replace("{prompt}", "add two numbers"), {})
@@ -98,8 +96,8 @@ def test_the_cards_program_answers_as_generate_does(tiny_model, tmp_path, monkey
 
 def test_card_gives_the_result_of_the_tested_checkpoint_only(tuned, tmp_path):
     run, _ = tuned
-    run_command(export, run, tmp_path / "best")
-    run_command(export, run / "checkpoints/step-000001", tmp_path / "early")
+    run_command("export", run, tmp_path / "best")
+    run_command("export", run / "checkpoints/step-000001", tmp_path / "early")
     best, early = ((tmp_path / name / "README.md").read_text() for name in ("best", "early"))
     assert "| pass@1 | 64 | 25.0% | 75.0% | +50.0 (+38.0 to +60.0) |" in best
     assert "not been measured" in early and "75.0%" not in early
@@ -111,7 +109,7 @@ def test_nothing_is_overwritten(tuned, tmp_path):
     (tmp_path / "README.md").write_text("mine")
     for out in (tmp_path, tmp_path / "README.md"):
         with pytest.raises(InputError, match="overwrites nothing"):
-            run_command(export, tuned[0], out)
+            run_command("export", tuned[0], out)
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"README.md": "mine"}
 
 
@@ -121,7 +119,7 @@ def test_a_full_disk_leaves_nothing(tuned, tmp_path, monkeypatch):
 
     monkeypatch.setattr(PreTrainedModel, "save_pretrained", full)
     with pytest.raises(RedinkError, match="No space left"):
-        run_command(export, tuned[0], tmp_path / "out")
+        run_command("export", tuned[0], tmp_path / "out")
     assert not list(tmp_path.iterdir())
 
 
@@ -138,5 +136,5 @@ def test_refusals(tuned, tiny_model, tmp_path):
         (tuned[0], ["dtype=bfloat16", "--adapter"], "as it was saved"),
     ]:
         with pytest.raises(InputError, match=message):
-            run_command(export, run, tmp_path / "out", *extra)
+            run_command("export", run, tmp_path / "out", *extra)
     assert not (tmp_path / "out").exists()
