@@ -190,8 +190,8 @@ class ForkServer:
         free = [folder for folder in self._folders if folder not in taken][: total - len(taken)]
         plans = [(folder, *socket.socketpair()) for folder in free]
         try:
-            pids = [os.fork() or self._be_guest(inside, folder) for folder, _, inside in plans]
-            self._guests += map(_Guest, pids, free)
+            for folder, _, inside in plans:
+                self._guests.append(_Guest(os.fork() or self._be_guest(inside, folder), folder))
             for folder, outside, _ in plans:
                 socket.send_fds(host.supply, [os.fsencode(folder)], [outside.fileno()])
         finally:

@@ -51,6 +51,7 @@ def test_an_evalplus_task_stops_once_its_verdict_is_known(hasty, base, plus, out
     inputs = {"base_input": [[n] for n in base], "plus_input": [[n] for n in plus]}
     verdict = hasty(LOOPS.replace("return x", "return 1"), **BY_REFERENCE, **inputs)
     assert verdict.tests == tuple(outcomes.split())
+    assert f"of 4 ({outcomes.count('skipped')} skipped)" in verdict.message
     assert (verdict.passed, verdict.score) == (False, outcomes.count("passed") / 4)
     assert [mark.value for mark in verdict.marks] == [verdict.score - 1]
 

@@ -141,7 +141,8 @@ class _Trial:
                 blamed.setdefault(span, []).append(outcome.message)
         marks = [(*span, len(messages), messages[0]) for span, messages in sorted(blamed.items())]
         number, first = failures[0]
-        return Report(statuses, f"test {number} of {len(outcomes)}: {first.message}", marks)
+        rest = f" ({statuses.count('skipped'):,} skipped)" if "skipped" in statuses else ""
+        return Report(statuses, f"test {number} of {len(outcomes)}{rest}: {first.message}", marks)
 
     def _run_all(self, style: Style) -> tuple[list[Outcome], Outcome]:
         """The outcomes of the tests that were tried, and the failure for which the rest were not."""
