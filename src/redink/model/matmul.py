@@ -14,6 +14,12 @@ _ONEDNN_DTYPES = (
     if _X86
     else ()
 )
+_AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
+
+
+def _is_transposed(weight: Tensor) -> bool:
+    # As in a backward pass. Without AVX-512, MKL reads such a matrix up to 1.7 times as fast as oneDNN.
+    return not weight.is_mkldnn and not weight.is_contiguous()
 
 
 def _on_onednn(tensor: Tensor) -> bool:
@@ -28,12 +34,10 @@ def prepack(weight: Tensor) -> Tensor:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, add: Tensor | None = None) -> Tensor:
     """`x @ weight.T + bias + add` for a matrix `x`, with no gradient. `add` joins before the one rounding."""
-    if not _on_onednn(x):
+    if not _on_onednn(x) or (_AVX2 and x.dtype == torch.float32 and _is_transposed(weight)):
         if add is None:
             return functional.linear(x, weight, bias)
         return torch.addmm(add if bias is None else add + bias, x, weight.T)
-    if weight.dtype == torch.float32 and not weight.is_mkldnn and len(weight) > 2 * weight.shape[1]:
-        weight = weight.contiguous()  # a transposed matrix with long rows is read slowest of all
     if add is None:
         return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
     return torch.ops.mkldnn._linear_pointwise.binary(x, add, weight, bias, "add")
