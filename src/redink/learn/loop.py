@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from redink.errors import InputError, RedinkError
+from redink.errors import RedinkError
 from redink.learn.held_out import HeldOut
 from redink.learn.job import Job
 from redink.learn.method import Method
@@ -20,8 +20,8 @@ from redink.runs.display import Display
 from redink.runs.files import append_line, write_json, write_lines
 from redink.runs.folder import RunFolder, step_name, step_of
 from redink.runs.interrupts import Interrupts
+from redink.runs.live_report import LiveReport
 from redink.runs.monitors import Alert, Monitors, stop_if_asked
-from redink.runs.report import write_report
 from redink.runs.trackers import open_trackers
 from redink.terminal import note
 
@@ -43,7 +43,7 @@ class Loop:
         self._done = step_of(checkpoint) if checkpoint else 0
         # What a checkpoint of the last finished step holds. None once the weights have moved past that step.
         self._state: dict[str, Any] | None = None
-        self._next_report = 0.0
+        self._report = LiveReport(run)
 
     def run(self, callback: Callback | None) -> dict[str, Any]:
         """Train to the last step, and return the summary."""
@@ -129,10 +129,7 @@ class Loop:
         is_best = "valid" in metrics and self._held_out.best_step([*self._saved_steps(), step]) == step
         if is_best or step % self._job.config.checkpoint.every == 0 or step == self._job.steps:
             self._save()
-        if (began := time.monotonic()) >= self._next_report:
-            self._write_report()
-            # However long the run, refreshing the report takes at most a fiftieth of its time.
-            self._next_report = began + max(30, 50 * (time.monotonic() - began))
+        self._report.refresh()
 
     def _saved_steps(self) -> list[int]:
         return [step_of(path) for path in self._run.saved_checkpoints()]
@@ -149,7 +146,7 @@ class Loop:
         self._interrupts.hold()
         with suppress(RedinkError):  # the error that brought us here is the one to show
             self._save()
-            self._write_report()
+            self._report.write()
         saved = (
             f"Saved at step {steps[-1]}" if (steps := self._saved_steps()) else "Stopped with no checkpoint"
         )
@@ -164,11 +161,5 @@ class Loop:
             self._method.optimizer.load(checkpoints.read_tensors(checkpoint))
         summary = self._held_out.summarize(best) | {"checkpoint": f"checkpoints/{checkpoint.name}"}
         write_json(self._run.summary_file, summary)
-        self._write_report()
+        self._report.write()
         return summary
-
-    def _write_report(self) -> None:
-        try:
-            write_report([self._run.path], self._run.report_file)
-        except InputError as error:  # an old file that has been damaged is no reason to stop training
-            note(f"The report was not refreshed: {error}")

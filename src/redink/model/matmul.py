@@ -1,10 +1,16 @@
 """The matrix product, on the fastest library that the device has."""
 
+import os
 import platform
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+# oneDNN keeps the code that it generates for each shape, and nearly every pass has a new number of rows. Its
+# default of 1,024 shapes grows to hundreds of megabytes. It reads these settings at its first product.
+for _setting in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_setting, "64")
 
 _X86 = platform.machine().lower() in ("x86_64", "amd64") and torch.backends.mkldnn.is_available()
 _ONEDNN_DTYPES = (
