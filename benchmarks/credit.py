@@ -23,6 +23,7 @@ T_QUANTILE = {2: 12.706, 3: 4.303}  # for a 95% interval over this many seeds
 # List tasks of level 2: their references have five or six lines, and the model is far from solving them.
 TASKS = {"source": "builtin:python", "where": {"family": "lists", "level": 2}}
 SETTINGS = {"steps": 24, "rollout": {"prompts": 4, "group": 8, "max_tokens": 80}}
+SETTINGS["credit"] = {"strength": 0.5}  # the default, which the quickstart lowers
 EVERY = 6
 
 STAGES = {

@@ -1,4 +1,4 @@
-"""The quickstart, or any recipe, over several seeds: held-out result, minutes, alerts, and the cost of marks.
+"""The quickstart, or any recipe, over several seeds: the held-out result, the minutes, and any alerts.
 
 .venv/bin/python benchmarks/quickstart.py [--recipe NAME] [--seeds 0 1 2] [key=value ...]
 """

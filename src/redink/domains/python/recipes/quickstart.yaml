@@ -3,15 +3,15 @@ extends: python
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 data: {source: "builtin:python", where: {family: lists, level: 1}}
 rewards:
-  # With partial credit the model settles for near misses, such as > for >=.
+  # With partial credit the model settles for near misses, such as > for >=. There is no `syntax` or `lint`:
+  # while passes are rare, those can teach it to write clean, wrong code.
   tests: {weight: 1.0, partial: false}
-  syntax: 0.1
-  lint: 0.1
-steps: 50
+credit: {rule: dense, strength: 0.2}
+steps: 40
 prompt:
   system: You write short Python functions.
 # A warm temperature keeps it exploring once the common cases are learned.
-rollout: {prompts: 6, group: 8, max_tokens: 64, temperature: 1.3}
+rollout: {prompts: 6, group: 8, max_tokens: 64, temperature: 1.2}
 lora: {rank: 16, alpha: 48}
 kl: {coef: 0.0}
 eval: {data: auto, test: auto, every: 10, max_tokens: 128}
