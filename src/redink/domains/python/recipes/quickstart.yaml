@@ -16,3 +16,5 @@ lora: {rank: 16, alpha: 48}
 kl: {coef: 0.0}
 eval: {data: auto, test: auto, every: 10, max_tokens: 128}
 sandbox: {timeout: 1}
+# The untrained model rambles past 64 tokens in about 60% of its answers, and soon learns not to.
+monitors: {truncation: {threshold: 0.8}}
