@@ -47,11 +47,8 @@ _TWO_WORDS = re.compile(r"(\w++)(?:'\w++|[,:.!])? (\w++)(?:,? (\w++))?")
 
 
 def find_program(response: str, *, entry_point: str | None = None) -> Program | None:
-    """The program that `response` offers as its answer, or None. Takes time linear in its length."""
-    blocks = list(_blocks(response, _after_reasoning(response)))
-    fenced = [b for b in blocks if b.tag == "" or (b.tag and _PYTHON_TAG.fullmatch(b.tag))]
-    bare = [code for b in blocks if b.tag is None and (code := _code_within(response, b))]
-    fenced = [b for b in fenced if response[b.start : b.end].strip()]
+    """The one block that `response` offers as its answer, or None. Takes time linear in its length."""
+    fenced, bare = _candidates(response)
     tagged = [b for b in fenced if b.tag]
 
     choice = None
@@ -62,6 +59,25 @@ def find_program(response: str, *, entry_point: str | None = None) -> Program | 
         untagged = [b for b in fenced if _code_within(response, b)]
         choice = next(iter(tagged or untagged or bare or fenced), None)
     return _trimmed(response, choice) if choice else None
+
+
+def find_blocks(response: str) -> list[Program]:
+    """Every block that may be Python, in order."""
+    fenced, bare = _candidates(response)
+    return [_trimmed(response, block) for block in sorted(fenced + bare, key=lambda block: block.start)]
+
+
+def defined_names(code: str) -> set[str]:
+    """The functions, methods and classes of `code`, even if it is broken."""
+    return {found[1] or found[2] for line in _LINE.findall(code) if (found := _DEFINITION.match(line))}
+
+
+def _candidates(response: str) -> tuple[list[_Block], list[_Block]]:
+    """The fenced blocks that may be Python, and the stretches of code outside any fence."""
+    blocks = list(_blocks(response, _after_reasoning(response)))
+    fenced = [b for b in blocks if b.tag == "" or (b.tag and _PYTHON_TAG.fullmatch(b.tag))]
+    bare = [code for b in blocks if b.tag is None and (code := _code_within(response, b))]
+    return [b for b in fenced if response[b.start : b.end].strip()], bare
 
 
 def _after_reasoning(response: str) -> int:
@@ -168,8 +184,7 @@ def _defining(response: str, blocks: list[_Block], name: str | None) -> _Block |
     choice = None
     wanted = {name} if name else set()
     for block in blocks:
-        lines = _LINE.finditer(response, block.start, block.end)
-        names = {found[1] or found[2] for line in lines if (found := _DEFINITION.match(line[0]))}
+        names = defined_names(response[block.start : block.end])
         if not name:
             names -= {"__init__", "main"} if choice else set()
             wanted = wanted or names

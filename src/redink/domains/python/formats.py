@@ -10,7 +10,7 @@ from redink.data.rows import Row, brief, decoded, without_point
 from redink.domains.python import fields
 from redink.records import Split, Task
 from redink.registry import Dropped, Format
-from redink.verifiers.code import find_program
+from redink.verifiers.tests.assembly import assemble
 
 _TEST_COLUMNS = ("tests", "check", "io", "inputs", "base_input")
 _MBPP_SPLITS: dict[Split, range] = {
@@ -138,8 +138,8 @@ def _read_opencodeinstruct(row: Row, number: str) -> Task | Dropped:
     if any(str(status).strip().lower() != "pass" for status in row.items("tests_execution_status")):
         return Dropped("whose own solution fails its tests")
     tests = fields.tests(row, "unit_tests", required=True)
-    program = find_program(row.optional_text("output") or "")
-    solution = program.text if program else None
+    program = assemble(row.optional_text("output") or "", {"tests": tests}, examples=True)
+    solution = program.compact if program else None
     known = {"tests": tests, "solution": solution, "entry_point": _tested_function(solution, tests)}
     return _task(row, number, read_prompt(row, "input"), known)
 

@@ -4,7 +4,7 @@ import re
 
 from redink.domains.python.benchmarks import published_id
 from redink.records import Attempt, Task
-from redink.verifiers.code import find_program
+from redink.verifiers.tests.assembly import assemble
 
 
 def starter(task: Task, completion: str) -> str:
@@ -23,6 +23,6 @@ def export(attempt: Attempt) -> dict[str, str]:
     """A sample as EvalPlus reads it."""
     solution = attempt.answer
     if not attempt.is_program:
-        program = find_program(attempt.answer, entry_point=attempt.task.data.get("entry_point"))
-        solution = program.text if program else ""
+        program = assemble(attempt.answer, attempt.task.data)
+        solution = program.compact if program else ""
     return {"task_id": published_id(attempt.task), "solution": solution}

@@ -10,8 +10,9 @@ from redink.config import SandboxConfig
 from redink.errors import InputError, suggest
 from redink.records import Attempt, Mark, Status, Task, Verdict, fault
 from redink.sandbox import HostLost, Pool
-from redink.verifiers.code import Program, find_program
+from redink.verifiers.code import Program
 from redink.verifiers.protocol import Verifier
+from redink.verifiers.tests.assembly import Assembly, assemble
 from redink.verifiers.tests.asserts import IN_SETUP
 from redink.verifiers.tests.calls import Cases, Expected
 from redink.verifiers.tests.expected import ExpectedResults
@@ -48,7 +49,9 @@ class _TestsVerifier(Verifier):
         # A group often holds one answer several times.
         keys = [(id(a.task), a.answer, a.truncated, a.is_program) for a in attempts]
         distinct = dict(zip(keys, attempts, strict=True))
-        verdicts = dict(zip(distinct, self._threads.map(self._grade_one, distinct.values()), strict=True))
+        programs = map(_program, distinct.values())  # in this thread: parsing changes the warning filters
+        graded = self._threads.map(self._grade_one, distinct.values(), programs)
+        verdicts = dict(zip(distinct, graded, strict=True))
         return [verdicts[key] for key in keys]
 
     def close(self) -> None:
@@ -56,10 +59,9 @@ class _TestsVerifier(Verifier):
         self._pool.close()
         self._threads.shutdown()
 
-    def _grade_one(self, attempt: Attempt) -> Verdict:
+    def _grade_one(self, attempt: Attempt, program: Assembly | None) -> Verdict:
         if len(attempt.answer) > MAX_ANSWER:
             return _failed(attempt, "error", f"the answer is longer than {MAX_ANSWER:,} characters")
-        program = _program(attempt)
         if program is None:
             return _failed(attempt, "no_answer", "the answer holds no program")
         try:
@@ -98,7 +100,7 @@ class _TestsVerifier(Verifier):
             raise TaskFault(problem)
         return result
 
-    def _verdict(self, attempt: Attempt, program: Program, report: Report) -> Verdict:
+    def _verdict(self, attempt: Attempt, program: Assembly, report: Report) -> Verdict:
         tests = cast(list[Status], report.statuses)
         status = next((status for status in tests if status != "passed"), None)
         if status is None:
@@ -123,10 +125,13 @@ class _TestsVerifier(Verifier):
         )
 
 
-def _program(attempt: Attempt) -> Program | None:
+def _program(attempt: Attempt) -> Assembly | None:
+    answer = attempt.answer
+    if len(answer) > MAX_ANSWER or not answer.strip():
+        return None
     if attempt.is_program:
-        return Program(attempt.answer, 0, len(attempt.answer)) if attempt.answer.strip() else None
-    return find_program(attempt.answer, entry_point=attempt.task.data.get("entry_point"))
+        return Assembly((Program(answer, 0, len(answer)),))
+    return assemble(answer, attempt.task.data)
 
 
 def _failed(attempt: Attempt, status: Status, message: str) -> Verdict:
