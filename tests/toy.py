@@ -1,6 +1,7 @@
 """A toy problem for tiny models: a few prompts, and rewards that a random model can learn."""
 
 import json
+import os
 import time
 import zlib
 
@@ -8,6 +9,7 @@ import redink
 from redink import Mark, Task, Verdict
 from redink.recipes import load_recipe
 
+DEVICE = os.environ.get("REDINK_TEST_DEVICE", "cpu")
 PROMPTS = ["Say something.", "Go on", "Écris un mot, s'il te plaît.", "Hi", "Go on and on", "Now you."]
 TASKS = [Task(id=str(number), prompt=prompt) for number, prompt in enumerate(PROMPTS)]
 
@@ -35,7 +37,8 @@ def recipe(model, folder, **keys):
         "model": str(model),
         "data": write_tasks(folder / "train.jsonl"),
         "out": str(folder / "run"),
-        "device": "cpu",
+        "device": DEVICE,
+        "dtype": "float32",
         "steps": 2,
         "rewards": {"toy": {"use": f"{__file__}:hashed"}},
         "rollout": {"prompts": 2, "group": 4, "max_tokens": 8},
@@ -72,7 +75,9 @@ def make_policy(model, *overrides, notes=None):
     from redink.model.policy import Policy
     from redink.model.source import find_model
 
-    config = load_recipe({"model": str(model), "data": "unused", "device": "cpu"}, overrides)
+    config = load_recipe(
+        {"model": str(model), "data": "unused", "device": DEVICE, "dtype": "float32"}, overrides
+    )
     return Policy(find_model(str(model)), config, ([] if notes is None else notes).append)
 
 
@@ -82,7 +87,7 @@ def disturb(policy, size=0.05):
 
     generator = torch.Generator().manual_seed(1)
     for parameter in policy.parameters.values():
-        parameter.data += size * torch.randn(parameter.shape, generator=generator)
+        parameter.data += size * torch.randn(parameter.shape, generator=generator).to(policy.device)
     return policy
 
 

@@ -39,7 +39,8 @@ def step(model, folder, *overrides):
 
 def token_logprobs(job, policy, episode):
     prompt = job.codec.encode_prompt(next(t for t in job.train_tasks if t.id == episode["task_id"]))
-    logits = policy.model(torch.tensor([[*prompt, *episode["tokens"]]])).logits[0, len(prompt) - 1 : -1]
+    tokens = torch.tensor([[*prompt, *episode["tokens"]]], device=policy.device)
+    logits = policy.model(tokens).logits[0, len(prompt) - 1 : -1]
     logprobs = (logits / job.config.rollout.temperature).log_softmax(-1)
     return logprobs[range(len(logits)), episode["tokens"]], -(logprobs.exp() * logprobs).sum(-1)
 

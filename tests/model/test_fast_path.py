@@ -22,7 +22,7 @@ def models(tmp_path_factory):
 
 def gradient(policy, sequences, **options):
     scores = policy.score(sequences, 0.7, **options)
-    loss = (scores.logprobs * torch.linspace(-1, 2, len(scores.logprobs))).sum()
+    loss = (scores.logprobs.cpu() * torch.linspace(-1, 2, len(scores.logprobs))).sum()
     loss = loss if scores.entropy is None else loss + scores.entropy.sum()
     parameters = list(policy.parameters.values())
     return scores.logprobs.detach(), torch.cat([g.flatten() for g in torch.autograd.grad(loss, parameters)])
@@ -45,7 +45,7 @@ def test_fast_equals_plain(models, architecture, weights):
     assert [e.tokens for e in episodes] == [e.tokens for e in sample(plain)]
     assert_same_gradient(gradient(fast, episodes), gradient(plain, episodes))
     sampled = torch.tensor([logprob for episode in episodes for logprob in episode.logprobs])
-    torch.testing.assert_close(sampled, plain.score(episodes, 1.0).logprobs.detach(), atol=1e-4, rtol=0)
+    torch.testing.assert_close(sampled, plain.score(episodes, 1.0).logprobs.detach().cpu(), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("architecture", ["mistral", "gemma2"])
@@ -56,7 +56,9 @@ def test_sliding_windows_take_the_plain_path_and_say_so(models, architecture):
     assert "plain path" in notes[0] and "sliding-window" in notes[0]
     episodes = sample(policy)
     sampled = torch.tensor([logprob for episode in episodes for logprob in episode.logprobs])
-    torch.testing.assert_close(sampled, policy.score(episodes, 1.0).logprobs.detach(), atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        sampled, policy.score(episodes, 1.0).logprobs.detach().cpu(), atol=1e-4, rtol=0
+    )
 
 
 @pytest.mark.parametrize("entropy", [False, True])

@@ -15,7 +15,7 @@ PATHS = ["fast=true", "fast=false"]
 
 def largest_gap(policy, episodes, temperature=1.0):
     sampled = torch.tensor([logprob for episode in episodes for logprob in episode.logprobs])
-    return (policy.score(episodes, temperature).logprobs - sampled).abs().max()
+    return (policy.score(episodes, temperature).logprobs.cpu() - sampled).abs().max()
 
 
 @pytest.mark.parametrize("path", PATHS)

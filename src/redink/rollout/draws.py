@@ -1,5 +1,6 @@
 """What a sampler is asked for, and how each token is drawn. Every sampler shares this."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -36,6 +37,18 @@ class Completion:
     def __post_init__(self) -> None:
         self._random = keyed_generator(*self.key)
 
+    def uniform(self) -> float:
+        """The random number, above 0 and at most 1, that decides one more token."""
+        return 1 - self._random.random()
+
+    def append(self, token: int, logprob: float, entropy: float, sampling: Sampling) -> None:
+        if not math.isfinite(logprob):
+            raise RedinkError("The model's logits are not finite. Lower optim.lr, or set dtype=float32.")
+        self.tokens.append(token)
+        self.logprobs.append(logprob)
+        self.entropies.append(entropy)
+        self.stop = _stop_reason(self.tokens, sampling)
+
 
 class Sampler(Protocol):
     def complete(self, completions: Sequence[Completion], sampling: Sampling) -> None:
@@ -44,6 +57,16 @@ class Sampler(Protocol):
 
 def draw_tokens(logits: Tensor, rows: Sequence[Sequence[Completion]], sampling: Sampling) -> None:
     """Give one more token to every completion in `rows[i]`, from `logits[i]`."""
+    width = max(map(len, rows))
+    uniform = [[completion.uniform() for completion in row] + [1.0] * (width - len(row)) for row in rows]
+    picked = pick_tokens(logits, torch.tensor(uniform, device=logits.device), sampling)
+    for row, tokens, logprobs, (entropy,) in zip(rows, *(part.tolist() for part in picked), strict=True):
+        for completion, token, logprob in zip(row, tokens, logprobs, strict=False):
+            completion.append(token, logprob, entropy, sampling)
+
+
+def pick_tokens(logits: Tensor, uniform: Tensor, sampling: Sampling) -> tuple[Tensor, Tensor, Tensor]:
+    """The token that each `uniform[i, j]` picks from `logits[i]`, its log-prob, and each row's entropy."""
     logits = logits.float()
     if sampling.temperature not in (0, 1):
         logits = logits / sampling.temperature
@@ -51,28 +74,13 @@ def draw_tokens(logits: Tensor, rows: Sequence[Sequence[Completion]], sampling: 
     weights = shifted.exp()
     mass = weights.sum(-1, keepdim=True)
     entropies = mass.log() - (weights * shifted).sum(-1, keepdim=True) / mass
-
-    width = max(map(len, rows))
     if sampling.temperature == 0:
-        tokens = logits.argmax(-1, keepdim=True).expand(-1, width)
+        tokens = logits.argmax(-1, keepdim=True).expand_as(uniform)
     else:
         # The inverse of the cumulative distribution needs one random number a token, not one a word.
         cumulative = _truncate(weights, sampling).cumsum(-1)
-        uniform = [[1 - c._random.random() for c in row] + [1.0] * (width - len(row)) for row in rows]
-        points = torch.tensor(uniform, device=logits.device) * cumulative[:, -1:]
-        tokens = torch.searchsorted(cumulative, points).clamp_(max=logits.shape[1] - 1)
-    logprobs = shifted.gather(1, tokens) - mass.log()
-    if not logprobs.isfinite().all():
-        raise RedinkError("The model's logits are not finite. Lower optim.lr, or set dtype=float32.")
-
-    for row, ids, values, (entropy,) in zip(
-        rows, tokens.tolist(), logprobs.tolist(), entropies.tolist(), strict=True
-    ):
-        for completion, token, logprob in zip(row, ids, values, strict=False):
-            completion.tokens.append(token)
-            completion.logprobs.append(logprob)
-            completion.entropies.append(entropy)
-            completion.stop = _stop_reason(completion.tokens, sampling)
+        tokens = torch.searchsorted(cumulative, uniform * cumulative[:, -1:]).clamp_(max=logits.shape[1] - 1)
+    return tokens, shifted.gather(1, tokens) - mass.log(), entropies
 
 
 def _truncate(weights: Tensor, sampling: Sampling) -> Tensor:

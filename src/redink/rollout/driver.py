@@ -9,6 +9,7 @@ from redink.records import Task
 from redink.rollout.draws import Completion, Sampler, Sampling
 from redink.rollout.episode import Episode, Turn
 from redink.rollout.fast import FastSampler
+from redink.rollout.graph import GraphSampler
 from redink.rollout.plain import PlainSampler
 from redink.rollout.text import Codec
 
@@ -16,10 +17,16 @@ from redink.rollout.text import Codec
 Observe = Callable[[Episode], Sequence[int] | None]
 
 
+def choose_sampler(policy: Policy) -> Sampler:
+    if policy.fusion is None:
+        return PlainSampler(policy)
+    return (GraphSampler if policy.device.type == "cuda" else FastSampler)(policy, policy.fusion)
+
+
 class Driver:
     def __init__(self, policy: Policy, prompt: PromptConfig) -> None:
         self.codec = Codec(policy.source.tokenizer, prompt)
-        self.sampler: Sampler = FastSampler(policy, policy.fusion) if policy.fusion else PlainSampler(policy)
+        self.sampler = choose_sampler(policy)
         self._stop_ids = policy.source.stop_ids
 
     def run(

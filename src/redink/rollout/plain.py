@@ -7,8 +7,8 @@ from torch import Tensor
 from transformers import GenerationConfig
 
 from redink.model.policy import Policy
+from redink.rollout.cache import CACHE_TOKENS_PER_BUDGET_TOKEN
 from redink.rollout.draws import Completion, Sampling, draw_tokens
-from redink.rollout.fast import CACHE_TOKENS_PER_BUDGET_TOKEN
 
 
 class PlainSampler:

@@ -1,0 +1,85 @@
+"""Running the model over a cache of keys and values that is allocated once."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from redink.model.packing import Tree, additive_mask
+from redink.model.policy import Policy
+from redink.model.scoring import run_trunk
+from redink.rollout.draws import Completion, Sampling
+
+# A cached token takes far less memory than one in a training pass, which is what the budget counts.
+CACHE_TOKENS_PER_BUDGET_TOKEN = 16
+
+
+class Cache:
+    """Keys and values by layer, each (slots, heads, length, size). A slot holds one sequence."""
+
+    def __init__(self, policy: Policy, completions: Sequence[Completion], sampling: Sampling) -> None:
+        self._policy = policy
+        self.length = max(len(completion.context) for completion in completions) + sampling.max_tokens
+        budget = policy.token_budget
+        fitting = min(CACHE_TOKENS_PER_BUDGET_TOKEN * budget // self.length, budget // 8)
+        self.slots = max(1, min(len(completions), fitting))
+        self._layers: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def prefill(self, contexts: Sequence[Sequence[int]], slots: Sequence[int]) -> Tensor:
+        """Read each context into its slot, in one pass, and return its last hidden state."""
+        device = self._policy.device
+        tree = Tree(contexts, device)
+        nodes = torch.tensor([node for path in tree.paths for node in path], device=device)
+        places = torch.tensor(
+            [slot for slot, path in zip(slots, tree.paths, strict=True) for _ in path], device=device
+        )
+        positions = tree.positions[0, nodes]
+
+        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float | None) -> Tensor:
+            self._write(
+                layer, places, positions, key[0].transpose(0, 1)[nodes], value[0].transpose(0, 1)[nodes]
+            )
+            return tree.attend(layer, query, key, value, scaling)
+
+        hidden = run_trunk(self._policy.model, tree.tokens, tree.positions, attend)
+        return hidden[0, [path[-1] for path in tree.paths]]
+
+    def decode(self, tokens: Tensor, positions: Tensor, width: int) -> Tensor:
+        """Add a token to each of the first slots, none longer than `width`, and return its hidden state."""
+        device = self._policy.device
+        slots = torch.arange(len(tokens), device=device)
+        visible = torch.arange(width, device=device) <= positions[:, None, None, None]
+        mask = additive_mask(visible, self._policy.dtype)
+
+        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float | None) -> Tensor:
+            keys, values = self._write(layer, slots, positions, key[:, :, 0], value[:, :, 0])
+            count, heads, _, size = query.shape
+            # Query heads that share a key head go in as several queries, so that its keys are read once.
+            query = query.reshape(count, keys.shape[1], -1, size).to(keys.dtype)
+            output = functional.scaled_dot_product_attention(
+                query, keys[:count, :, :width], values[:count, :, :width], mask, scale=scaling
+            )
+            return output.reshape(count, 1, heads, -1)
+
+        return run_trunk(self._policy.model, tokens[:, None], positions[:, None], attend)[:, 0]
+
+    def copy(self, source: int, target: int, length: int) -> None:
+        for layer in self._layers.values():
+            for states in layer:
+                states[target, :, :length] = states[source, :, :length]
+
+    def _write(
+        self, layer: int, slots: Tensor, positions: Tensor, key: Tensor, value: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        if layer not in self._layers:
+            # Zeros, because a masked NaN would still spoil the sum.
+            shape = (self.slots, key.shape[1], self.length)
+            self._layers[layer] = (
+                value.new_zeros(*shape, key.shape[2]),
+                value.new_zeros(*shape, value.shape[2]),
+            )
+        keys, values = self._layers[layer]
+        keys[slots, :, positions] = key.to(keys.dtype)
+        values[slots, :, positions] = value
+        return keys, values
