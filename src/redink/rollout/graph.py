@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
-from torch import Tensor
 
 from redink.model.fusion import Fusion
 from redink.model.packing import plan_passes
