@@ -29,6 +29,7 @@ class HeldOut:
     def __init__(self, job: Job, policy: Policy, run: RunFolder) -> None:
         self._job, self._policy, self._run = job, policy, run
         self._driver = Driver(policy, job.config.prompt)
+        self._validated: dict[int, float] = {}
         self.metric: str | None = None
 
     def begin(self) -> None:
@@ -41,7 +42,10 @@ class HeldOut:
         return any(getattr(tasks, use) and not self._file(use, step).is_file() for use in get_args(Use))
 
     def validate(self, step: int) -> float:
-        return statistics.fmean(_known(self._records("valid", step), self.metric).values() or [0.0])
+        if step not in self._validated:
+            results = _known(self._records("valid", step), self.metric)
+            self._validated[step] = statistics.fmean(results.values() or [0.0])
+        return self._validated[step]
 
     def best_step(self, steps: Sequence[int]) -> int:
         """The best of `steps` on validation, the later of equals; the last if none was validated."""

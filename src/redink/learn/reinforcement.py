@@ -2,11 +2,10 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from redink.config import uses_critic
 from redink.learn.advantages import assign_advantages
@@ -24,6 +23,7 @@ from redink.learn.stream import TaskStream, number_draws
 from redink.learn.update import Updater
 from redink.model.critic import Critic
 from redink.model.policy import Policy
+from redink.model.scoring import by_sequence
 from redink.rollout.draws import Sampling
 from redink.rollout.driver import Driver
 from redink.rollout.episode import Episode, graded
@@ -115,7 +115,7 @@ class Reinforcement:
         watched = samples if self._kl.coef else by_group(samples)[0]
         with self._policy.reference() as score:
             for batch in self._policy.passes(watched):
-                for sample, logprobs in _each(batch, score(batch, temperature)):
+                for sample, logprobs in by_sequence(batch, score(batch, temperature).cpu()).items():
                     sample.reference = logprobs
 
         # A step's only update computes the policy's log-probs itself, which saves a pass.
@@ -124,15 +124,15 @@ class Reinforcement:
         if ahead or many_updates or in_reward or critic or config.loss.mask_truncated:
             for batch in self._policy.passes(samples):
                 scores = self._policy.score(batch, temperature)
-                for sample, logprobs in _each(batch, scores.logprobs):
+                for sample, logprobs in by_sequence(batch, scores.logprobs.cpu()).items():
                     sample.logprobs = logprobs
                 if critic and not critic.separate:
-                    for sample, values in _each(batch, critic.values(scores.hidden)):
+                    for sample, values in by_sequence(batch, critic.values(scores.hidden).cpu()).items():
                         sample.values = values
         if critic and critic.separate:
             with critic.own_adapter():
                 for batch in self._policy.passes(samples):
-                    for sample, values in _each(batch, critic.own_values(batch)):
+                    for sample, values in by_sequence(batch, critic.own_values(batch).cpu()).items():
                         sample.values = values
 
     def prepare(self, samples: Sequence[Sample]) -> list[Sample]:
@@ -170,7 +170,3 @@ class Reinforcement:
         self._stream.taken = list(state["taken"])
         self._kl.factor = state["kl_factor"]
         self._shaper.statistics = list(state["score_statistics"])
-
-
-def _each(batch: Sequence[Sample], tokens: Tensor) -> Iterator[tuple[Sample, Tensor]]:
-    return zip(batch, tokens.cpu().split([len(sample) for sample in batch]), strict=True)

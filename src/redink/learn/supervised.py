@@ -1,9 +1,10 @@
 """Supervised fine-tuning on demonstrations, as a step of the same loop."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from redink.learn.figures import Stopwatch
 from redink.learn.job import Job
@@ -12,7 +13,7 @@ from redink.learn.objectives import token_weights
 from redink.learn.optimizer import Optimizer, ParameterGroup
 from redink.learn.stream import TaskStream
 from redink.model.policy import Policy
-from redink.model.scoring import Text
+from redink.model.scoring import Text, by_sequence
 from redink.records import Task
 from redink.seeds import keyed_generator
 
@@ -27,14 +28,13 @@ class Supervised:
         config, timed = self._job.config, Stopwatch()
         texts = _encode(self._job, self._stream.take(config.rollout.prompts))
         lengths = [len(text.positions) for text in texts]
-        weights = token_weights(lengths, config.loss.normalize, config.rollout.max_tokens)
+        shares = token_weights(lengths, config.loss.normalize, config.rollout.max_tokens)
+        weights = dict(zip(texts, shares, strict=True))
         seed = int(keyed_generator(config.seed, "dropout", step).random() * 2**53)
         loss = 0.0
         with timed("update"), self._policy.lora_dropout(seed):
-            for indices in self._policy.plan(texts):
-                logprobs = self._policy.score([texts[i] for i in indices], 1.0).logprobs
-                answers = zip(indices, logprobs.split([lengths[i] for i in indices]), strict=True)
-                part = -torch.stack([answer.sum() * weights[i] for i, answer in answers]).sum()
+            for answers in _scored_passes(self._policy, texts):
+                part = -torch.stack([own.sum() * weights[text] for text, own in answers.items()]).sum()
                 part.backward()
                 loss += float(part.detach())
             norm = self.optimizer.step()
@@ -53,15 +53,14 @@ def _encode(job: Job, tasks: Sequence[Task]) -> list[Text]:
     return [Text(tokens, range(start, len(tokens))) for tokens, start in encoded]
 
 
+def _scored_passes(policy: Policy, texts: Sequence[Text]) -> Iterator[dict[Text, Tensor]]:
+    for batch in policy.passes(texts):
+        yield by_sequence(batch, policy.score(batch, 1.0).logprobs)
+
+
 @torch.no_grad()
 def demonstration_losses(job: Job, policy: Policy, tasks: Sequence[Task]) -> list[float]:
     """Each task's mean negative log-prob of its demonstration."""
     texts = _encode(job, tasks)
-    losses = {}
-    for indices in policy.plan(texts):
-        logprobs = policy.score([texts[i] for i in indices], 1.0).logprobs
-        for i, answer in zip(
-            indices, logprobs.split([len(texts[i].positions) for i in indices]), strict=True
-        ):
-            losses[i] = -float(answer.mean())
-    return [losses[i] for i in range(len(texts))]
+    logprobs = {text: own for answers in _scored_passes(policy, texts) for text, own in answers.items()}
+    return [-float(logprobs[text].mean()) for text in texts]

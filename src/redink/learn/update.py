@@ -15,6 +15,7 @@ from redink.learn.parity import check_parity
 from redink.learn.sample import Sample, by_group, known
 from redink.model.critic import Critic
 from redink.model.policy import Policy
+from redink.model.scoring import by_sequence
 from redink.seeds import keyed_generator
 
 Terms = dict[str, Tensor]  # each a value a token
@@ -58,36 +59,39 @@ class Updater:
         lengths = [len(sample) for sample in minibatch]
         shares = objectives.token_weights(lengths, config.loss.normalize, config.rollout.max_tokens)
         tally = _Tally(dict(zip(minibatch, shares, strict=True)))
-        warming_up = critic is not None and step <= config.critic.warmup
-        kl_coef = kl_coef if config.kl.placement == "loss" else 0.0
-
-        own_critic = critic is not None and critic.separate
-        needed = [] if warming_up and own_critic else [s for s in minibatch if self._is_needed(s)]
-        for batch in self._policy.passes(needed):
-            # During the warm-up the policy must stay as it is, so the value loss stops at the head.
-            with torch.set_grad_enabled(not warming_up):
-                scores = self._policy.score(
-                    batch, config.rollout.temperature, entropy=config.loss.entropy > 0
-                )
-            terms: list[Terms] = [{} for _ in batch]
-            if not warming_up:
-                for own, sample, logprobs in zip(terms, batch, _split(scores.logprobs, batch), strict=True):
-                    own |= self._policy_terms(sample, logprobs, kl_coef)
-                if scores.entropy is not None:
-                    for own, entropy in zip(terms, _split(scores.entropy, batch), strict=True):
-                        own["loss/entropy"] = -config.loss.entropy * entropy
-            if critic is not None and not own_critic:
-                for own, value in zip(
-                    terms, self._value_terms(batch, critic.values(scores.hidden)), strict=True
-                ):
-                    own |= value
-            tally.add(batch, terms).backward()
-
-        if critic is not None and own_critic:
+        if critic is None or step > config.critic.warmup:
+            self._policy_passes(minibatch, tally, kl_coef if config.kl.placement == "loss" else 0.0)
+        if critic and critic.separate:
             with critic.own_adapter():
-                for batch in self._policy.passes(minibatch):
-                    tally.add(batch, self._value_terms(batch, critic.own_values(batch))).backward()
+                self._critic_passes(minibatch, tally, critic)
+        elif critic and step <= config.critic.warmup:
+            self._critic_passes(minibatch, tally, critic)
         return tally.figures()
+
+    def _policy_passes(self, minibatch: Sequence[Sample], tally: "_Tally", kl_coef: float) -> None:
+        """With the value loss of a critic that shares the policy's trunk."""
+        config, critic = self._config, self._critic
+        for batch in self._policy.passes([sample for sample in minibatch if self._is_needed(sample)]):
+            scores = self._policy.score(batch, config.rollout.temperature, entropy=config.loss.entropy > 0)
+            terms = {
+                sample: self._policy_terms(sample, logprobs, kl_coef)
+                for sample, logprobs in by_sequence(batch, scores.logprobs).items()
+            }
+            if scores.entropy is not None:
+                for sample, entropy in by_sequence(batch, scores.entropy).items():
+                    terms[sample]["loss/entropy"] = -config.loss.entropy * entropy
+            if critic and not critic.separate:
+                for sample, values in by_sequence(batch, critic.values(scores.hidden)).items():
+                    terms[sample] |= self._value_terms(sample, values)
+            tally.add(terms).backward()
+
+    def _critic_passes(self, minibatch: Sequence[Sample], tally: "_Tally", critic: Critic) -> None:
+        """The value loss alone. It stops at the head of a shared trunk, leaving the policy as it is."""
+        for batch in self._policy.passes(minibatch):
+            with torch.set_grad_enabled(critic.separate):
+                hidden = self._policy.score(batch, 1.0).hidden
+            values = by_sequence(batch, critic.values(hidden))
+            tally.add({sample: self._value_terms(sample, own) for sample, own in values.items()}).backward()
 
     def _is_needed(self, sample: Sample) -> bool:
         """An answer with no advantage and no other loss adds nothing to the gradient, so it is not run."""
@@ -113,19 +117,10 @@ class Updater:
             )
         return terms
 
-    def _value_terms(self, batch: Sequence[Sample], values: Tensor) -> list[Terms]:
+    def _value_terms(self, sample: Sample, values: Tensor) -> Terms:
         settings = self._config.critic
-        terms = []
-        for sample, own in zip(batch, _split(values, batch), strict=True):
-            old, returns = known(sample.values).to(own.device), known(sample.returns).to(own.device)
-            terms.append(
-                {"loss/value": settings.coef * objectives.value_loss(own, old, returns, settings.clip)}
-            )
-        return terms
-
-
-def _split(tokens: Tensor, batch: Sequence[Sample]) -> Sequence[Tensor]:
-    return tokens.split([len(sample) for sample in batch])
+        old, returns = known(sample.values).to(values.device), known(sample.returns).to(values.device)
+        return {"loss/value": settings.coef * objectives.value_loss(values, old, returns, settings.clip)}
 
 
 class _Tally:
@@ -135,9 +130,9 @@ class _Tally:
         self._weights = weights
         self._sums: dict[str, list[Tensor]] = defaultdict(list)
 
-    def add(self, batch: Sequence[Sample], terms: Sequence[Terms]) -> Tensor:
+    def add(self, terms: Mapping[Sample, Terms]) -> Tensor:
         losses = []
-        for sample, own in zip(batch, terms, strict=True):
+        for sample, own in terms.items():
             for name, values in own.items():
                 if name != "clipped":
                     losses.append(values.sum() * self._weights[sample])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
@@ -23,12 +23,10 @@ from redink.errors import InputError, suggest
 from redink.model.allocator import keep_freed_memory
 from redink.model.fast_path import Unsupported, enable_fast_path
 from redink.model.fusion import Fusion
-from redink.model.scoring import PackedScorer, PlainScorer, Scorable, Scorer, Scores
+from redink.model.scoring import PackedScorer, PlainScorer, Scorable, ScorableT, Scorer, Scores
 from redink.model.source import ModelSource, choose_device, choose_dtype
 
 _POLICY, _REFERENCE = "default", "reference"
-
-ScorableT = TypeVar("ScorableT", bound=Scorable)
 
 
 class Policy:
@@ -71,11 +69,9 @@ class Policy:
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.model.dtype != self.dtype)
 
-    def plan(self, sequences: Sequence[Scorable]) -> list[list[int]]:
-        return self._scorer.plan(sequences, self.token_budget)
-
     def passes(self, sequences: Sequence[ScorableT]) -> list[list[ScorableT]]:
-        return [[sequences[index] for index in indices] for indices in self.plan(sequences)]
+        plan = self._scorer.plan(sequences, self.token_budget)
+        return [[sequences[index] for index in indices] for indices in plan]
 
     def score(self, sequences: Sequence[Scorable], temperature: float, *, entropy: bool = False) -> Scores:
         with self.autocast():

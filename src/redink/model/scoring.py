@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -20,7 +20,10 @@ class Scorable(Protocol):
         """The indices of the tokens to score."""
 
 
-@dataclass(frozen=True)
+ScorableT = TypeVar("ScorableT", bound=Scorable)
+
+
+@dataclass(frozen=True, eq=False)
 class Text:
     tokens: Sequence[int]
     positions: Sequence[int]
@@ -32,6 +35,11 @@ class Scores(NamedTuple):
     logprobs: Tensor
     entropy: Tensor | None
     hidden: Tensor  # the state from which the token was predicted
+
+
+def by_sequence(sequences: Sequence[ScorableT], tokens: Tensor) -> dict[ScorableT, Tensor]:
+    """Each sequence's own part of a tensor that has an entry a scored token."""
+    return dict(zip(sequences, tokens.split([len(s.positions) for s in sequences]), strict=True))
 
 
 class Scorer(Protocol):

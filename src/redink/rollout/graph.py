@@ -117,7 +117,8 @@ class _Recorder:
                 if not _runs_without_the_host(step):
                     return _run(step)
                 graph = torch.cuda.CUDAGraph()
-                graph.capture_begin(self._last and self._last.pool(), capture_error_mode="thread_local")
+                pool = self._last.pool() if self._last else None
+                graph.capture_begin(pool, capture_error_mode="thread_local")
                 try:
                     step()
                 finally:
