@@ -34,6 +34,17 @@ class Mark:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TraceStep:
+    """Something that happened when the answer was run, caused by the characters `answer[start:end]`."""
+
+    text: str
+    start: int = 0
+    end: int = 0
+    value: int = 0  # 1 if it was of use, -1 if it was at fault
+    note: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Verdict:
     """A checker's judgement of one answer.
 
@@ -47,6 +58,7 @@ class Verdict:
     marks: Sequence[Mark] = ()
     message: str = ""
     tests: Sequence[Status | Literal["skipped"]] = ()  # each test's outcome, from a checker that runs several
+    trace: Sequence[TraceStep] = ()  # for the report, from a checker that simulates
 
     def __post_init__(self) -> None:
         if self.status is None and self.passed is not None:
@@ -57,6 +69,7 @@ class Verdict:
             raise ValueError("a verdict has score=None exactly when its status is 'fault'")
         object.__setattr__(self, "marks", tuple(self.marks))
         object.__setattr__(self, "tests", tuple(self.tests))
+        object.__setattr__(self, "trace", tuple(self.trace))
 
 
 def fault(message: str) -> Verdict:

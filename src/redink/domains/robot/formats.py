@@ -1,0 +1,78 @@
+"""The layouts that robot tasks come in: our own, with worlds, and Robo-Instruct's, with only a program."""
+
+import re
+from typing import Any
+
+from redink.data.chat import read_conversation
+from redink.data.rows import Row, decoded
+from redink.domains.robot.simulator.skills import ENTRY_POINT, PARAMETERS
+from redink.domains.robot.worlds import read_trials
+from redink.errors import InputError
+from redink.records import Task
+from redink.registry import Dropped, Format
+
+SIGNATURE = f"def {ENTRY_POINT}():"
+# What `syntax`, `lint` and a recipe's opening need to know of every robot task.
+COMMON = {"entry_point": ENTRY_POINT, "signature": SIGNATURE, "builtins": [*PARAMETERS, "time"]}
+
+_DEFINITION = re.compile(rf"^def +{ENTRY_POINT} *\(", re.MULTILINE)
+_INSTRUCTION = re.compile(r"^# *Instruction: *(.*(?:\n#.*)*)", re.MULTILINE | re.IGNORECASE)
+
+
+def _task(row: Row, number: str, prompt: Any, **known: Any) -> Task:
+    data = row.without("prompt", "messages", *known) | COMMON
+    data |= {name: value for name, value in known.items() if value is not None}
+    return Task(id=row.id("id", "task_id") or number, prompt=prompt, data=data, domain="robot")
+
+
+def _read_native(row: Row, number: str) -> Task:
+    prompt, completion = read_conversation(row)
+    if row.get("worlds") is None:
+        raise row.missing("worlds")
+    task = _task(
+        row,
+        number,
+        prompt,
+        worlds=decoded(row.get("worlds")),
+        goal=decoded(row.get("goal")),
+        solution=row.optional_text("solution") or row.optional_text("program"),
+        completion=completion,
+    )
+    try:
+        read_trials(task.data)
+    except InputError as error:
+        raise InputError(f"{row.place}: task {task.id}: {error}") from None
+    return task
+
+
+def _has_program(row: Row) -> bool:
+    """By content too, since `program` and `text` are common names for a column."""
+    texts = [row.get(name) for name in ("program", "text")]
+    return any(isinstance(text, str) and _DEFINITION.search(text) for text in texts)
+
+
+def _read_robo_instruct(row: Row, number: str) -> Task | Dropped:
+    text = (row.optional_text("text") or "").replace("\r\n", "\n")
+    starts = [found.start() for found in _DEFINITION.finditer(text)]
+    program = row.optional_text("program") or (text[starts[-1] :] if starts else None)
+    if program is None:
+        raise row.missing("program")
+    # `text` has the instruction as it was rewritten to fit the program, which `prompt` may not.
+    comments = _INSTRUCTION.findall(text)
+    prompt = re.sub(r"\n# ?", "\n", comments[-1]).strip() if comments else None
+    prompt = prompt or row.optional_text("instruction") or row.text("prompt")
+    return _task(row, number, prompt, solution=program, worlds=None)
+
+
+def _refuse_roboeval(row: Row, number: str) -> Task:
+    raise InputError(
+        f"{row.place}: these are RoboEval's prompts, which its licence bars from training, and they come "
+        "without its checks. To score a model on them, run: redink eval roboeval --data CHECKOUT"
+    )
+
+
+FORMATS = (
+    Format(name="robot", matches=lambda row: row.get("worlds") is not None, read=_read_native),
+    Format(name="robo-instruct", matches=_has_program, read=_read_robo_instruct),
+    Format(name="roboeval", matches=lambda row: row.has("taskname", "prompt_program"), read=_refuse_roboeval),
+)

@@ -1,0 +1,177 @@
+"""The `feasible` and `goal` rewards."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import CodeType
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from redink.config import SandboxConfig, Section, Share
+from redink.domains.robot.agreement import compare
+from redink.domains.robot.findings import Findings, marks_of, only_talks, trace_of
+from redink.domains.robot.progress import check
+from redink.domains.robot.simulator import Simulator, compile_program
+from redink.domains.robot.simulator.hints import room_words
+from redink.domains.robot.simulator.skills import ENTRY_POINT, Run
+from redink.domains.robot.worlds import MAX_WORLDS, Trial, read_trials
+from redink.errors import InputError
+from redink.records import Attempt, Task, Verdict, fault
+from redink.sandbox import HostLost
+from redink.verifiers.options import read_options
+from redink.verifiers.protocol import Verifier, failed
+from redink.verifiers.syntax import Parsed, read_program
+
+MAX_ANSWER = 100_000  # characters
+
+Worlds = Annotated[int, Field(ge=1, le=MAX_WORLDS)]
+
+
+@dataclass(frozen=True)
+class Program:
+    parsed: Parsed
+    code: CodeType
+
+
+def load_program(attempt: Attempt) -> Program | Verdict:
+    """The attempt's program, or the verdict on one that cannot be run."""
+    if len(attempt.answer) > MAX_ANSWER:
+        return failed("error", f"the answer is longer than {MAX_ANSWER:,} characters")
+    task = replace(attempt.task, data={"entry_point": ENTRY_POINT})  # a bare prompt does not name it
+    parsed = read_program(replace(attempt, task=task))
+    if isinstance(parsed, Verdict):
+        return parsed
+    code = compile_program(parsed.code.text)
+    return Program(parsed, code) if code else failed("error", "the program is nested too deeply")
+
+
+def trials_of(task: Task) -> list[Trial]:
+    try:
+        return [] if task.data.get("worlds") is None else read_trials(task.data)
+    except InputError as error:
+        raise InputError(f"Task {task.id}: {error}") from None
+
+
+class _Simulating(Verifier):
+    def __init__(self, sandbox: SandboxConfig) -> None:
+        self._simulator = Simulator(sandbox)
+
+    def validate(self, task: Task) -> None:
+        trials_of(task)
+
+    def grade(self, attempts: Sequence[Attempt]) -> Sequence[Verdict]:
+        # A group often holds one answer several times.
+        keys = [(id(a.task), a.answer, a.truncated, a.is_program) for a in attempts]
+        distinct = dict(zip(keys, attempts, strict=True))
+        jobs = [(attempt, load_program(attempt)) for attempt in distinct.values()]
+        verdicts = dict(zip(distinct, self._simulator.map(self._grade_one, jobs), strict=True))
+        return [verdicts[key] for key in keys]
+
+    def close(self) -> None:
+        self._simulator.close()
+
+    def _grade_one(self, job: tuple[Attempt, Program | Verdict]) -> Verdict:
+        attempt, program = job
+        if isinstance(program, Verdict):
+            return program
+        try:
+            verdict = self._judge(attempt.task, program)
+        except HostLost as error:
+            return fault(f"task {attempt.task.id}: {error}")
+        cut_off = attempt.truncated and not verdict.passed and verdict.score is not None
+        return replace(verdict, status="truncated") if cut_off else verdict
+
+    def _judge(self, task: Task, program: Program) -> Verdict:
+        raise NotImplementedError
+
+    def _run_given(self, program: Program, trials: list[Trial]) -> list[Run]:
+        layouts = [trial.layout for trial in trials]
+        return self._simulator.run_given(program.code, layouts, program.parsed.code.text)
+
+
+def _verdict(worlds: list[Findings], program: Program, score: float) -> Verdict:
+    """Tells of the first world that failed."""
+    number, shown = next(((n, w) for n, w in enumerate(worlds, 1) if not w.passed), (1, worlds[0]))
+    return Verdict(
+        score=score,
+        passed=shown.passed,
+        status=shown.status,
+        message="" if shown.passed else f"world {number}: {shown.faults[0][1]}",
+        marks=marks_of(worlds, program.parsed.code),
+        tests=[world.status for world in worlds],
+        trace=trace_of(shown, program.parsed.code),
+    )
+
+
+class FeasibleOptions(Section):
+    worlds: Worlds = 20  # how many are inferred
+    infer: bool = False  # even for a task that has worlds of its own
+
+
+class FeasibleVerifier(_Simulating):
+    """The share of worlds in which the program ends without breaking a rule."""
+
+    def __init__(self, options: Mapping[str, Any], sandbox: SandboxConfig) -> None:
+        self._options = read_options("feasible", FeasibleOptions, options)
+        super().__init__(sandbox)
+
+    def _judge(self, task: Task, program: Program) -> Verdict:
+        if not self._options.infer and (trials := trials_of(task)):
+            runs = self._run_given(program, trials)
+        else:
+            words = room_words(program.parsed.tree)
+            runs = self._simulator.run_inferred(program.code, self._options.worlds, words)
+        # Doing nothing is the easiest way to break no rule, so it must not pay.
+        idle = all(map(only_talks, runs))
+        worlds = [Findings(run, missing=["the robot does nothing but talk"] if idle else []) for run in runs]
+        return _verdict(worlds, program, sum(world.passed for world in worlds) / len(worlds))
+
+
+class GoalOptions(Section):
+    partial: Share = 0.5  # the most that an answer can earn without passing
+    worlds: Worlds = 20  # how many are inferred for a task that has only a reference program
+
+
+class GoalVerifier(_Simulating):
+    """Whether the program does the task: by its conditions, or else by what its reference program does."""
+
+    def __init__(self, options: Mapping[str, Any], sandbox: SandboxConfig) -> None:
+        self._options = read_options("goal", GoalOptions, options)
+        self._references: dict[str, Program | Verdict] = {}
+        super().__init__(sandbox)
+
+    def validate(self, task: Task) -> None:
+        if not trials_of(task) and not isinstance(task.data.get("solution"), str):
+            raise InputError(
+                f"Task {task.id} has nothing for the 'goal' reward to check. Give it `worlds` with "
+                "conditions, or a reference `program`; or use the 'feasible' reward alone."
+            )
+
+    def grade(self, attempts: Sequence[Attempt]) -> Sequence[Verdict]:
+        tasks = [attempt.task for attempt in attempts if attempt.task.data.get("worlds") is None]
+        self._references = {
+            text: load_program(Attempt(task=task, answer=text, is_program=True))
+            for text, task in {task.data["solution"]: task for task in tasks}.items()
+        }
+        return super().grade(attempts)
+
+    def _judge(self, task: Task, program: Program) -> Verdict:
+        if trials := trials_of(task):
+            worlds = list(map(check, self._run_given(program, trials), trials))
+        elif isinstance(reference := self._references[task.data["solution"]], Verdict):
+            return fault(f"task {task.id}: its reference program cannot be run: {reference.message}")
+        elif not (worlds := self._compare(program, reference)):
+            return fault(f"task {task.id}: its reference program acts and ends well in no inferred world")
+        if all(world.passed for world in worlds):
+            return _verdict(worlds, program, 1.0)
+        progress = sum(world.progress for world in worlds) / len(worlds)
+        return _verdict(worlds, program, self._options.partial * progress)
+
+    def _compare(self, program: Program, reference: Program) -> list[Findings]:
+        """In the worlds in which the reference itself breaks no rule."""
+        count, words = self._options.worlds, room_words(reference.parsed.tree)
+        expected = self._simulator.run_inferred(reference.code, count, words)
+        if not any(run.calls for run in expected):
+            return []
+        runs = self._simulator.run_inferred(program.code, count, words)
+        return [compare(*pair) for pair in zip(runs, expected, strict=True) if pair[1].ending == "done"]
