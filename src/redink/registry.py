@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from redink.errors import RedinkError
-from redink.records import Attempt, Split, Task
+from redink.records import Attempt, Split, Task, Verdict
 
 if TYPE_CHECKING:
+    from redink.config import SandboxConfig
     from redink.data.rows import Row
 
 ENTRY_POINT_GROUP = "redink.domains"
@@ -43,16 +44,28 @@ class Download:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Checkout:
+    """A benchmark that users get for themselves, and whose tasks are read for evaluation alone."""
+
+    how_to_get: str
+    read: Callable[[str], list[Task]]  # given `--data`
+
+
+@dataclass(frozen=True, kw_only=True)
 class Benchmark:
     """A published set of tasks for `redink eval`. The recipe named after its domain prompts the model."""
 
     name: str
-    source: Download | str  # or a source such as "builtin:python"
+    source: Download | Checkout | str  # or a source such as "builtin:python"
     split: Split | None = None
     size: int | None = None  # as published, so that a result on other tasks is flagged
     fits: Callable[[Task], bool] = lambda task: True  # whether a task from `--data` is of this benchmark
     # Weaker checks reported beside the whole one: name -> how many of a task's first tests make it up.
     subsets: Mapping[str, Callable[[Task], int]] = field(default_factory=dict)
+    # The benchmark's own classes of answers, which are counted beside the result.
+    outcomes: Mapping[str, Callable[[Verdict], bool]] = field(default_factory=dict)
+    # Answers that need no model. Each is tried on every task, and the share solved by any is shown too.
+    baseline: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +86,13 @@ class Domain:
     starter: Callable[[Task, str], str] = lambda task, completion: ""
     # The fields that the benchmarks' own tools expect of a sample.
     export: Callable[[Attempt], Mapping[str, Any]] = lambda attempt: {}
+    # Options of the check for scores that are reported, by `grade` and `eval`, and not trained on.
+    reporting: Mapping[str, Any] = field(default_factory=dict)
+    # Given the check's options: each task with what only the checker can add, or Dropped if it cannot be
+    # checked here.
+    screen: (
+        Callable[[Sequence[Task], Mapping[str, Any], "SandboxConfig"], Sequence[Task | Dropped]] | None
+    ) = None
 
 
 @cache

@@ -18,7 +18,12 @@ _FAILURES = {
 
 def evaluate(
     benchmark: Annotated[
-        str, typer.Argument(metavar="BENCHMARK", help="mbpp, mbpp+, humaneval, humaneval+ or python.")
+        str,
+        typer.Argument(
+            metavar="BENCHMARK",
+            # By hand, since finding them imports every domain, which would slow down every command's start.
+            help="mbpp, mbpp+, humaneval, humaneval+, roboeval, minif2f, or built in: python, robot, rocq.",
+        ),
     ],
     overrides: Annotated[
         list[str] | None,
@@ -38,7 +43,8 @@ def evaluate(
         typer.Option("--against", metavar="OTHER", help="A model, run or samples file to compare with."),
     ] = None,
     data: Annotated[
-        str | None, typer.Option("--data", metavar="PATH", help="The benchmark's file. Default: download it.")
+        str | None,
+        typer.Option("--data", metavar="PATH", help="The benchmark's file or folder. Default: download it."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
@@ -85,9 +91,18 @@ def _candidate(result: Mapping[str, Any]) -> Iterator[str]:
     for metric, score in result["scores"].items():
         value, low, high = (f"{score[key]:.1%}" for key in ("value", "low", "high"))
         yield f"  {metric:<13} {value:>6}  (95% interval {low} to {high})"
+    if baseline := result.get("baseline"):
+        value, low, high = (f"{baseline[key]:.1%}" for key in ("value", "low", "high"))
+        yield f"  {'baseline':<13} {value:>6}  (95% interval {low} to {high}; automatic tactics, no model)"
     statuses = result["statuses"]
     failures = [f"{statuses[status]:,} {words}" for status, words in _FAILURES.items() if statuses[status]]
-    yield f"  {'failures':<13} {', '.join(failures) or 'none'}"
+    if "outcomes" in result:
+        counts = (f"{count:,} {name.replace('_', ' ')}" for name, count in result["outcomes"].items())
+        yield f"  {'outcomes':<13} {', '.join(counts)}"
+    else:
+        yield f"  {'failures':<13} {', '.join(failures) or 'none'}"
+    if unavailable := result["unavailable"]:
+        yield f"  {'unavailable':<13} {len(unavailable):,} not counted: {', '.join(unavailable)}"
     if statuses["fault"]:
         yield f"  {'left out':<13} {statuses['fault']:,} on which the grader failed"
     if result["out"]:

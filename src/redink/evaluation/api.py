@@ -165,9 +165,12 @@ def _sit(
             "samples": len(answers),
             "scores": scores.scores(rates),
             "statuses": {status: statuses[status] for status in get_args(Status)},
+            "unavailable": dict(exam.unavailable),
             "trained_on": trained_on,
             "out": str(store.path) if store else None,
         }
+        if exam.benchmark.outcomes:
+            summary["outcomes"] = scores.outcomes(exam.benchmark, verdicts)
         if other is not None:
             summary |= {"against": other[0], "gain": scores.gains(other[1], rates)}
             if not summary["gain"]:

@@ -1,6 +1,7 @@
 """A benchmark's name and the user's selection, as the tasks to be answered."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from redink import registry
 from redink.config import Source
@@ -9,7 +10,7 @@ from redink.data.rows import brief
 from redink.data.sources import BUILTIN
 from redink.errors import InputError, suggest
 from redink.records import Task
-from redink.registry import Benchmark, Domain
+from redink.registry import Benchmark, Checkout, Domain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +19,7 @@ class Exam:
     benchmark: Benchmark
     tasks: list[Task]  # those that count
     known: list[Task]  # all of the source, since a samples file may answer other splits too
+    unavailable: Mapping[str, str] = field(default_factory=dict)  # id -> why the checker cannot load it
 
 
 def find_benchmark(name: str) -> tuple[Domain, Benchmark]:
@@ -40,14 +42,19 @@ def load_exam(domain: Domain, benchmark: Benchmark, source: Source, notes: list[
     # A folder's splits may reuse ids, so the whole source is read only where ids are the benchmark's own.
     wanted = source.split or benchmark.split or "all"
     scan = Scan(Source(source=source.source, subset=source.subset), notes)
-    known = scan.take(None if benchmark.size or wanted == "all" else wanted, or_unsplit=True)
+    if isinstance(benchmark.source, Checkout):
+        if source.source == published_source(benchmark):
+            raise InputError(f"{benchmark.name} is not downloaded for you. {benchmark.source.how_to_get}")
+        known = benchmark.source.read(source.source)
+    else:
+        known = scan.take(None if benchmark.size or wanted == "all" else wanted, or_unsplit=True)
     if not known:
         raise scan.nothing_found(wanted)
     for task in known:
         if task.domain != domain.name or not benchmark.fits(task):
             raise _not_of(benchmark, task, source.source)
 
-    has_splits = scan.splits != {None}
+    has_splits = bool(scan.splits - {None})
     tasks = [task for task in known if wanted in ("all", task.split) or not (has_splits or source.split)]
     if not tasks:
         names = ", ".join(sorted(filter(None, scan.splits))) or "none"
@@ -70,7 +77,7 @@ def _not_of(benchmark: Benchmark, task: Task, name: str) -> InputError:
     fitting = [
         other.name
         for domain, other in registry.benchmarks().values()
-        if domain.name == task.domain and other.fits(task)
+        if domain.name == task.domain and other.fits(task) and not isinstance(other.source, Checkout)
     ]
     fix = f"Did you mean `redink eval {fitting[0]}`?" if fitting else "It has no tests."
     return InputError(f"{name} is not {benchmark.name}, to judge by its task {brief(task.id)}. {fix}")

@@ -25,6 +25,11 @@ def subsets_passed(benchmark: Benchmark, task: Task, verdict: Verdict) -> dict[s
     }
 
 
+def outcomes(benchmark: Benchmark, verdicts: Iterable[Verdict]) -> dict[str, int]:
+    judged = [verdict for verdict in verdicts if verdict.status != "fault"]
+    return {name: sum(map(fits, judged)) for name, fits in benchmark.outcomes.items()}
+
+
 def task_rates(benchmark: Benchmark, graded: Iterable[tuple[Task, Verdict]], ks: Sequence[int]) -> Rates:
     """A fault is neither a pass nor a failure. A task that faults leave short of k samples is left out."""
     outcomes: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
