@@ -34,7 +34,6 @@ _SYSTEM_LIBRARIES = [
     *("/usr/share/zoneinfo", "/dev/urandom"),
 ]
 _IDLE = 0.5  # seconds between checks that the pool's process is still there
-_Limit = tuple[int, tuple[int, int]]  # the arguments of setrlimit
 
 
 class _Guest(NamedTuple):
@@ -110,12 +109,12 @@ class ForkServer:
         }
         self._filter = seccomp.Filter()
         self._capabilities = kernel.capabilities_to_keep()
-        resource.setrlimit(*_limit(resource.RLIMIT_CORE, 1))  # 0 would still feed a core_pattern pipe
-        resource.setrlimit(*_limit(resource.RLIMIT_FSIZE, DISK_BYTES))
+        resource.setrlimit(*kernel.limit(resource.RLIMIT_CORE, 1))  # 0 would still feed a core_pattern pipe
+        resource.setrlimit(*kernel.limit(resource.RLIMIT_FSIZE, DISK_BYTES))
         # Not for this process, where it would also count the links waiting in every worker's supply.
-        files = _limit(resource.RLIMIT_NOFILE, MAX_OPEN_FILES)
-        self._host_limits = files, _limit(resource.RLIMIT_AS, self._settings.host_memory_mb * MB)
-        self._guest_limits = files, _limit(resource.RLIMIT_AS, self._settings.memory_mb * MB)
+        files = kernel.limit(resource.RLIMIT_NOFILE, MAX_OPEN_FILES)
+        self._host_limits = files, kernel.limit(resource.RLIMIT_AS, self._settings.host_memory_mb * MB)
+        self._guest_limits = files, kernel.limit(resource.RLIMIT_AS, self._settings.memory_mb * MB)
         gc.freeze()  # or a child's first collection would copy every page
 
     def _serve(self, pool: socket.socket) -> None:
@@ -217,7 +216,7 @@ class ForkServer:
         finally:
             os._exit(0)
 
-    def _confine(self, channel: Channel, rules: int, limits: tuple[_Limit, ...], *keep: int) -> None:
+    def _confine(self, channel: Channel, rules: int, limits: tuple[kernel.Limit, ...], *keep: int) -> None:
         try:
             kernel.die_with(self._pid)
             for limit in limits:
@@ -233,9 +232,3 @@ class ForkServer:
         except OSError as error:
             channel.send(str(error.strerror).encode())
             raise
-
-
-def _limit(kind: int, value: int) -> _Limit:
-    hard = resource.getrlimit(kind)[1]
-    value = value if hard == resource.RLIM_INFINITY else min(value, hard)
-    return kind, (value, value)

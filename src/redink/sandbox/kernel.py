@@ -5,6 +5,7 @@
 
 import ctypes
 import os
+import resource
 import signal
 import struct
 
@@ -22,6 +23,7 @@ _PR_SET_PDEATHSIG, _PR_SET_NO_NEW_PRIVS = 1, 38
 _CAP_DAC_READ_SEARCH = 1 << 2
 _CAPABILITY_HEADER = struct.pack("Ii", 0x20080522, 0)
 _SIGKILL = int(signal.SIGKILL)
+Limit = tuple[int, tuple[int, int]]  # the arguments of setrlimit
 
 
 def checked(result: int, what: str) -> int:
@@ -75,3 +77,9 @@ def die_with(parent: int) -> None:
     checked(libc.prctl(_PR_SET_PDEATHSIG, _SIGKILL, None, 0, 0), "parent-death signal")
     if os.getppid() != parent:
         os._exit(1)
+
+
+def limit(kind: int, value: int) -> Limit:
+    hard = resource.getrlimit(kind)[1]
+    value = value if hard == resource.RLIM_INFINITY else min(value, hard)
+    return kind, (value, value)

@@ -13,6 +13,7 @@ from redink.sandbox.kernel import checked, libc
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # the same on every architecture
 _WRITE_FILE, _READ_FILE, _READ_DIR, _REMOVE_DIR, _REMOVE_FILE = 1 << 1, 1 << 2, 1 << 3, 1 << 4, 1 << 5
 _MAKE_DIR, _MAKE_FILE, _REFER, _TRUNCATE = 1 << 7, 1 << 8, 1 << 13, 1 << 14
+_EXECUTE = 1
 _FILE_RIGHTS = _READ_FILE | _WRITE_FILE | _TRUNCATE
 _READ = _READ_FILE | _READ_DIR
 _WRITE = _READ | _FILE_RIGHTS | _REMOVE_DIR | _REMOVE_FILE | _MAKE_DIR | _MAKE_FILE | _REFER
@@ -24,13 +25,13 @@ def version() -> int:
     return max(libc.syscall(_CREATE_RULESET, 0, None, 1, 0), 0)
 
 
-def make_ruleset(readable: Iterable[str], writable: Iterable[str]) -> int:
-    """A descriptor for rules that deny everything else, running a program included."""
+def make_ruleset(readable: Iterable[str], writable: Iterable[str], runnable: Iterable[str] = ()) -> int:
+    """A descriptor for rules that deny everything else, running any other program included."""
     known = (1 << _RIGHTS_BY_VERSION.get(version(), 16)) - 1
     handled = ctypes.c_uint64(known)
     # This call takes its pointer first and its size second, unlike the others.
     ruleset = checked(libc.syscall(_CREATE_RULESET, ctypes.addressof(handled), 8, 0, 0), "Landlock")
-    for paths, rights in ((readable, _READ), (writable, _WRITE)):
+    for paths, rights in ((readable, _READ), (writable, _WRITE), (runnable, _READ | _EXECUTE)):
         for path in paths:
             _allow(ruleset, path, rights & known)
     return ruleset
@@ -42,7 +43,7 @@ def _allow(ruleset: int, path: str, rights: int) -> None:
     except OSError:  # not on this system
         return
     if not os.path.isdir(path):
-        rights &= _FILE_RIGHTS
+        rights &= _FILE_RIGHTS | _EXECUTE
     rule = ctypes.create_string_buffer(struct.pack("=Qi", rights, target))
     checked(libc.syscall(_ADD_RULE, ruleset, 1, ctypes.addressof(rule), 0), f"Landlock rule for {path}")
     os.close(target)

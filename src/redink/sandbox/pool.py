@@ -17,7 +17,7 @@ from redink.sandbox.channel import Channel, Closed
 from redink.sandbox.host import Host
 from redink.sandbox.meter import OverLimit, TimedOut
 from redink.sandbox.settings import MB, Entry, Settings
-from redink.sandbox.support import refusal, what_is_missing
+from redink.sandbox.support import cores, refusal, what_is_missing
 from redink.sandbox.worker import ConfinementFailed, Worker
 
 _HOST_GRACE = 2.0  # seconds beyond `timeout` that a host may spend without waiting on a guest
@@ -55,7 +55,7 @@ class Pool:
             scratch="",
             parent=os.getpid(),
         )
-        self.size = config.workers or _cores()
+        self.size = config.workers or cores()
         self._patience = config.timeout + _HOST_GRACE
         self._workers = [Worker(settings, confine=config.confine) for _ in range(self.size)]
         self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
@@ -141,7 +141,3 @@ def _libraries() -> list[str]:
     standard += [Path(folder) for folder in sys.path if Path(folder).name == "lib-dynload"]
     packages = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
     return [str(folder) for folder in (*standard, *map(Path, packages)) if folder.is_dir()]
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -68,9 +68,10 @@ def _search(ranges: list[tuple[int, Code]]) -> Code:
     return [(_IF_AT_LEAST, len(below), 0, ranges[middle][0]), *below, *_search(ranges[middle:])]
 
 
-def _compile(machine: str) -> Code:
+def _compile(machine: str, *, may_exec: bool) -> Code:
     conditions = _conditions()
-    actions = {number: conditions.get(name, _ALLOW) for name, number in syscalls.numbers(machine).items()}
+    allowed = syscalls.numbers(machine, may_exec=may_exec)
+    actions = {number: conditions.get(name, _ALLOW) for name, number in allowed.items()}
     ranges: list[tuple[int, Code]] = []
     for number in range(max(actions) + 2):
         action = actions.get(number, _DENY)
@@ -83,8 +84,8 @@ def _compile(machine: str) -> Code:
 class Filter:
     """Compiled once, before forking."""
 
-    def __init__(self) -> None:
-        code = _compile(os.uname().machine)
+    def __init__(self, *, may_exec: bool = False) -> None:
+        code = _compile(os.uname().machine, may_exec=may_exec)
         self._code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in code))
         self._program = struct.pack("HP", len(code), ctypes.addressof(self._code))
 

@@ -50,3 +50,7 @@ def _how_to_override() -> str:
         return f"set {_OVERRIDE} in the recipe or among the overrides that you pass to redink."
     join = subprocess.list2cmdline if os.name == "nt" else shlex.join
     return f"run:\n\n    {join([*command, _OVERRIDE])}"
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
