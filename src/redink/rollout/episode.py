@@ -1,7 +1,7 @@
 """The record of one attempt at a task, as tokens."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -71,6 +71,7 @@ class Episode:
             "tokens": last.token_ids,
             "spans": self.turns[-1].spans,
             "advantages": None if advantages is None else [round(value, 4) for value in advantages],
+            **({"trace": [asdict(step) for step in verdict.trace]} if verdict.trace else {}),
         }
 
     def attempt(self) -> Attempt:

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from redink.domains.robot.formats import FORMATS
+from redink.domains.robot.formats import FORMATS, starter
+from redink.domains.robot.roboeval.checkout import BENCHMARK as ROBOEVAL
 from redink.registry import Benchmark, Domain
 
 
@@ -24,5 +25,6 @@ DOMAIN = Domain(
     recipes={"robot": Path(__file__).parent / "recipes" / "robot.yaml"},
     formats=FORMATS,
     suites={"robot": _generated_tasks},
-    benchmarks=(Benchmark(name="robot", source="builtin:robot", split="test"),),
+    benchmarks=(Benchmark(name="robot", source="builtin:robot", split="test"), ROBOEVAL),
+    starter=starter,
 )

@@ -10,13 +10,14 @@ from redink.domains.robot.worlds import read_trials
 from redink.errors import InputError
 from redink.records import Task
 from redink.registry import Dropped, Format
+from redink.verifiers.parsing import Flaw, parse
 
 SIGNATURE = f"def {ENTRY_POINT}():"
 # What `syntax`, `lint` and a recipe's opening need to know of every robot task.
 COMMON = {"entry_point": ENTRY_POINT, "signature": SIGNATURE, "builtins": [*PARAMETERS, "time"]}
 
 _DEFINITION = re.compile(rf"^def +{ENTRY_POINT} *\(", re.MULTILINE)
-_INSTRUCTION = re.compile(r"^# *Instruction: *(.*(?:\n#.*)*)", re.MULTILINE | re.IGNORECASE)
+_INSTRUCTION = re.compile(r"^# *Instruction:", re.MULTILINE | re.IGNORECASE)
 
 
 def _task(row: Row, number: str, prompt: Any, **known: Any) -> Task:
@@ -45,23 +46,38 @@ def _read_native(row: Row, number: str) -> Task:
     return task
 
 
+def _is_native(row: Row) -> bool:
+    if row.get("worlds") is None:
+        return row.has("worlds") and not _has_program(row)
+    # Somebody's own reward may have worlds of another kind.
+    return row.has("goal") or "room" in str(row.get("worlds")).lower()
+
+
 def _has_program(row: Row) -> bool:
-    """By content too, since `program` and `text` are common names for a column."""
-    texts = [row.get(name) for name in ("program", "text")]
+    """By content, since these are common names for a column."""
+    texts = [row.get(name) for name in ("program", "solution", "text")]
     return any(isinstance(text, str) and _DEFINITION.search(text) for text in texts)
 
 
 def _read_robo_instruct(row: Row, number: str) -> Task | Dropped:
-    text = (row.optional_text("text") or "").replace("\r\n", "\n")
-    starts = [found.start() for found in _DEFINITION.finditer(text)]
-    program = row.optional_text("program") or (text[starts[-1] :] if starts else None)
-    if program is None:
+    # `text` is the skills, examples, the instruction as it was rewritten to fit the program, and the program.
+    _, *parts = _INSTRUCTION.split((row.optional_text("text") or "").replace("\r\n", "\n"))
+    last = parts[-1] if parts else ""
+    cut = found.start() if (found := _DEFINITION.search(last)) else len(last)
+    program = row.optional_text("program") or row.optional_text("solution") or last[cut:]
+    if not program:
         raise row.missing("program")
-    # `text` has the instruction as it was rewritten to fit the program, which `prompt` may not.
-    comments = _INSTRUCTION.findall(text)
-    prompt = re.sub(r"\n# ?", "\n", comments[-1]).strip() if comments else None
-    prompt = prompt or row.optional_text("instruction") or row.text("prompt")
+    prompt = (
+        re.sub(r"\n# ?", "\n", last[:cut]).strip() or row.optional_text("instruction") or row.text("prompt")
+    )
+    if isinstance(parse(program), Flaw):
+        return Dropped("whose program is not valid Python")
     return _task(row, number, prompt, solution=program, worlds=None)
+
+
+def starter(task: Task, completion: str) -> str:
+    """A completion may be the function's body alone."""
+    return "" if _DEFINITION.search(completion) else f"{SIGNATURE}\n"
 
 
 def _refuse_roboeval(row: Row, number: str) -> Task:
@@ -72,7 +88,7 @@ def _refuse_roboeval(row: Row, number: str) -> Task:
 
 
 FORMATS = (
-    Format(name="robot", matches=lambda row: row.get("worlds") is not None, read=_read_native),
+    Format(name="robot", matches=_is_native, read=_read_native),
     Format(name="robo-instruct", matches=_has_program, read=_read_robo_instruct),
     Format(name="roboeval", matches=lambda row: row.has("taskname", "prompt_program"), read=_refuse_roboeval),
 )

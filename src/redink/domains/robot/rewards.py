@@ -11,8 +11,10 @@ from redink.config import SandboxConfig, Section, Share
 from redink.domains.robot.agreement import compare
 from redink.domains.robot.findings import Findings, marks_of, only_talks, trace_of
 from redink.domains.robot.progress import check
-from redink.domains.robot.simulator import Simulator, compile_program
+from redink.domains.robot.roboeval.checkout import FIELD
+from redink.domains.robot.roboeval.judge import RoboEvalVerifier
 from redink.domains.robot.simulator.hints import room_words
+from redink.domains.robot.simulator.runner import Simulator, compile_program
 from redink.domains.robot.simulator.skills import ENTRY_POINT, Run
 from redink.domains.robot.worlds import MAX_WORLDS, Trial, read_trials
 from redink.errors import InputError
@@ -132,11 +134,33 @@ class GoalOptions(Section):
     worlds: Worlds = 20  # how many are inferred for a task that has only a reference program
 
 
-class GoalVerifier(_Simulating):
-    """Whether the program does the task: by its conditions, or else by what its reference program does."""
+class GoalVerifier(Verifier):
+    """Whether the program does the task. RoboEval's tasks bring their own checks, and ours judge the rest."""
 
     def __init__(self, options: Mapping[str, Any], sandbox: SandboxConfig) -> None:
-        self._options = read_options("goal", GoalOptions, options)
+        self._options, self._sandbox = read_options("goal", GoalOptions, options), sandbox
+        self._judge = Verifier()
+
+    def prepare(self, tasks: Sequence[Task]) -> None:
+        # Only a checkout's reader makes a tuple, so no task file can pass for RoboEval.
+        if tasks and all(isinstance(task.data.get(FIELD), tuple) for task in tasks):
+            self._judge = RoboEvalVerifier(self._sandbox)
+        else:
+            self._judge = _OwnGoals(self._options, self._sandbox)
+        self._judge.prepare(tasks)
+
+    def grade(self, attempts: Sequence[Attempt]) -> Sequence[Verdict | None]:
+        return self._judge.grade(attempts)
+
+    def close(self) -> None:
+        self._judge.close()
+
+
+class _OwnGoals(_Simulating):
+    """By the task's conditions, or else by what its reference program does."""
+
+    def __init__(self, options: GoalOptions, sandbox: SandboxConfig) -> None:
+        self._options = options
         self._references: dict[str, Program | Verdict] = {}
         super().__init__(sandbox)
 

@@ -28,7 +28,7 @@ def render_report(paths: Sequence[Path]) -> str:
     runs = [run for pool in pools for run in pool.runs]
     charts = gather_charts(pools)
     answers = gather_answers(runs)
-    script = "\n".join(map(_asset, ("common.js", "curves.js", "tokens.js", "answers.js")))
+    script = "\n".join(map(_asset, ("common.js", "curves.js", "tokens.js", "trace.js", "answers.js")))
     templates = Environment(
         loader=PackageLoader(__name__, "page"),
         autoescape=True,

@@ -26,6 +26,7 @@ _FIELDS = (
     "message",
     "rewards",
     "marks",
+    "trace",
 )
 
 

@@ -29,6 +29,7 @@ function cutAnswer(answer) {
   }));
   const cuts = new Set([0, characters.length, ...marks.flatMap(({ start, end }) => [start, end])]);
   const owners = characters.map(() => []);
+  for (const { start, end } of answer.trace ?? []) cuts.add(clamp(start)).add(clamp(end));
   // What covers no character: a mark for something missing, and a token such as the end of the text.
   const empty = marks
     .filter(({ start, end }) => start >= end)
@@ -159,7 +160,7 @@ function drawCredit(answer, showMoves) {
   const cut = cutAnswer(answer);
   if (!answer.advantages) {
     return [
-      drawText(answer, cut),
+      withTrace(drawText(answer, cut), answer, cut.pieces),
       element("p", "label", "This answer was not trained on, so it has no credit."),
     ];
   }
@@ -181,7 +182,7 @@ function drawCredit(answer, showMoves) {
     reach ? element("span", "", signed(-reach), element("i", "scale"), signed(reach)) : null,
   );
   return [
-    drawText(answer, cut, values, reach),
+    withTrace(drawText(answer, cut, values, reach), answer, cut.pieces),
     largest(answer.advantages) ? drawBars(answer, cut.pieces) : null,
     key,
   ];
