@@ -78,8 +78,10 @@ def grade_answers(answers: Sequence[Answer], config: GradeConfig) -> Iterator[Ve
 
 def open_rubric(tasks: Sequence[Task], config: GradeConfig) -> Rubric:
     """The rewards that were asked for, beside each task's own check at weight 1."""
-    checks = {domains()[task.domain].check: RewardConfig() for task in tasks if task.domain}
-    rewards = checks | config.rewards
+    rewards = {domains()[task.domain].check: RewardConfig() for task in tasks if task.domain} | config.rewards
+    for domain in (domains()[name] for name in {task.domain for task in tasks if task.domain}):
+        if rewards[domain.check].use is None:
+            rewards[domain.check] = RewardConfig(**{**domain.reporting, **dict(rewards[domain.check])})
     if not any(reward.weight for reward in config.rewards.values()):
         for task in tasks:
             if task.domain is None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from redink.config import Config, Source
 from redink.data.loading import Scan, counted, load_tasks
 from redink.data.overlap import all_fingerprints, count_shared, fingerprints, prompt_hash
+from redink.data.screening import describe_unavailable, screen_tasks
 from redink.errors import InputError
 from redink.records import Split, Task
 
@@ -27,6 +28,11 @@ class DataPlan:
 
 
 def load_plan(config: Config) -> DataPlan:
+    return _screened(select_tasks(config), config)
+
+
+def select_tasks(config: Config) -> DataPlan:
+    """The plan as the data alone decides it, with no checker started."""
     notes: list[str] = []
     training = [(source, _load_for("train", source, notes)) for source in config.data]
     valid_sources = (config.eval and config.eval.data) or []
@@ -58,6 +64,26 @@ def load_plan(config: Config) -> DataPlan:
             )
         train.append((source.weight, kept))
     return DataPlan(train=train, valid=valid, test=test, notes=list(dict.fromkeys(notes)))
+
+
+def _screened(plan: DataPlan, config: Config) -> DataPlan:
+    """Without the tasks that could only ever give a fault."""
+    notes = list(plan.notes)
+
+    def available(tasks: list[Task], use: Split) -> list[Task]:
+        kept, reasons = screen_tasks(tasks, config.rewards, config.sandbox)
+        if reasons and not kept:
+            raise InputError(f"no task is left for {_USES[use]}: there are {describe_unavailable(reasons)}.")
+        if reasons:
+            notes.append(f"Of the tasks for {_USES[use]}, left out {describe_unavailable(reasons)}.")
+        return kept
+
+    return DataPlan(
+        train=[(weight, available(tasks, "train")) for weight, tasks in plan.train],
+        valid=available(plan.valid, "valid"),
+        test=available(plan.test, "test"),
+        notes=notes,
+    )
 
 
 def _load_for(use: Split, source: Source, notes: list[str]) -> list[Task]:

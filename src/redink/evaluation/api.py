@@ -3,14 +3,17 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
 from redink.config import PromptConfig
 from redink.data.loading import counted
 from redink.data.overlap import prompt_hash
+from redink.data.screening import describe_unavailable, screen_tasks
 from redink.errors import InputError, RedinkError
 from redink.evaluation import scores
+from redink.evaluation.baseline import baseline_score
 from redink.evaluation.candidates import Model, SamplesFile, is_samples, recipe_of, run_of, sample_numbers
 from redink.evaluation.exam import Exam, find_benchmark, load_exam, published_source
 from redink.evaluation.progress import progress
@@ -60,14 +63,27 @@ def evaluate(
     exam = load_exam(domain, known, settings.data[0], notes)
     for line in notes:
         note(line)
+    exam = _screened(exam, settings)
 
     candidates = _candidates(entries, exam, settings)
     ks = _choose_ks(settings, candidates)
     stores = _stores(candidates, exam, settings)
     # Opened first, so that a sandbox which cannot run is found before hours of sampling.
-    with open_rubric(exam.tasks, GradeConfig(data=settings.data[0], sandbox=settings.sandbox)) as rubric:
+    grading = GradeConfig(data=settings.data[0], sandbox=settings.sandbox, rewards=settings.rewards)
+    with open_rubric(exam.tasks, grading) as rubric:
         other = _sit(candidates[1], stores[1], exam, rubric, ks) if against is not None else None
-        return _sit(candidates[0], stores[0], exam, rubric, ks, other)[0]
+        return _sit(candidates[0], stores[0], exam, rubric, ks, other, baseline=settings.baseline)[0]
+
+
+def _screened(exam: Exam, settings: EvalSettings) -> Exam:
+    if others := sorted(settings.rewards.keys() - {exam.domain.check}):
+        raise InputError(
+            f"Only '{exam.domain.check}' decides {exam.benchmark.name}. Remove rewards.{others[0]}."
+        )
+    tasks, reasons = screen_tasks(exam.tasks, settings.rewards, settings.sandbox)
+    if not tasks:
+        raise InputError(f"No task is left to evaluate: there are {describe_unavailable(reasons)}.")
+    return replace(exam, tasks=tasks, unavailable=reasons)
 
 
 def _candidates(entries: Sequence[tuple[str, bool]], exam: Exam, settings: EvalSettings) -> list[Candidate]:
@@ -138,6 +154,8 @@ def _sit(
     rubric: Rubric,
     ks: Sequence[int],
     other: tuple[dict[str, Any], scores.Rates] | None = None,
+    *,
+    baseline: bool = False,
 ) -> tuple[dict[str, Any], scores.Rates]:
     """Get one candidate's answers, grade them, and save the outcome."""
     trained_on = candidate.trained_on() if isinstance(candidate, Model) else None
@@ -171,6 +189,9 @@ def _sit(
         }
         if exam.benchmark.outcomes:
             summary["outcomes"] = scores.outcomes(exam.benchmark, verdicts)
+        if baseline and exam.benchmark.baseline:
+            answered = list({task.id: task for task, _ in graded}.values())
+            summary["baseline"] = baseline_score(exam.benchmark.baseline, answered, rubric)
         if other is not None:
             summary |= {"against": other[0], "gain": scores.gains(other[1], rates)}
             if not summary["gain"]:

@@ -10,7 +10,7 @@ from redink.data.answers import Answer, load_answers
 from redink.data.files import ROW_SUFFIXES, locate, suffix
 from redink.data.loading import counted
 from redink.data.overlap import count_shared
-from redink.data.plan import load_plan
+from redink.data.plan import select_tasks
 from redink.errors import InputError
 from redink.evaluation.exam import Exam
 from redink.evaluation.progress import progress
@@ -143,7 +143,7 @@ class Model:
         if recipe is None:
             return None
         try:
-            trained = [task for _, tasks in load_plan(recipe).train for task in tasks]
+            trained = [task for _, tasks in select_tasks(recipe).train for task in tasks]
         except InputError as error:
             note(f"Cannot tell whether {self.name} was trained on these tasks: {error}")
             return None

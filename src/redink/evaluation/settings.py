@@ -4,7 +4,16 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from redink.config import Count, Location, NonNegative, PromptConfig, SandboxConfig, Section, Sources
+from redink.config import (
+    Count,
+    Location,
+    NonNegative,
+    PromptConfig,
+    RewardConfig,
+    SandboxConfig,
+    Section,
+    Sources,
+)
 
 DEFAULT_TEMPERATURE = 0.8  # for several samples a task
 
@@ -21,6 +30,8 @@ class EvalSettings(Section):
     out: Location | None = None
     prompt: PromptConfig = PromptConfig()  # only the keys that were set count
     sandbox: SandboxConfig = SandboxConfig()
+    rewards: dict[str, RewardConfig] = Field({})  # options of the benchmark's check
+    baseline: bool = True
 
     device: str = "auto"
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -42,4 +53,4 @@ class EvalSettings(Section):
 
 
 # Keys that mean nothing when the answers are already written.
-SAMPLING_KEYS = frozenset(EvalSettings.model_fields) - {"data", "k", "out", "sandbox"}
+SAMPLING_KEYS = frozenset(EvalSettings.model_fields) - {"data", "k", "out", "sandbox", "rewards", "baseline"}

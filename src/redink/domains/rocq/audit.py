@@ -1,0 +1,112 @@
+"""Which axioms a proof rests on, by their full names."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from redink.domains.rocq.prover import Prover, ProverLost, State
+from redink.domains.rocq.prover.interface import LOADING_SECONDS
+from redink.domains.rocq.prover.session import Refusal
+from redink.domains.rocq.theorems import NAME, REQUIRE, Theorem
+
+# What the standard library's real numbers are built on.
+STANDARD_AXIOMS = frozenset(
+    f"{library}.{name}"
+    for library in ("Coq", "Stdlib")
+    for name in (
+        "Logic.Classical_Prop.classic",
+        "Logic.FunctionalExtensionality.functional_extensionality_dep",
+        "Reals.ClassicalDedekindReals.sig_forall_dec",
+        "Reals.ClassicalDedekindReals.sig_not_dec",
+    )
+)
+
+_CLOSED = "Closed under the global context"
+_EVERYTHING = "redink_everything_assumed"
+_QUALIFIED = rf"{NAME}(?:\.{NAME})*"
+_STANDARD_LIBRARY = ("Coq.", "Stdlib.", "Corelib.")
+# Sentences that can neither assume anything nor switch off a check.
+_HARMLESS = re.compile(
+    r"(?:Local\s+)?(?:Import|Export|Open\s+Scope|Close\s+Scope|Notation|Infix|Inductive|Unset \w+ Cache)\b"
+    r"|(?:Definition|Fixpoint)\b.*:=",
+    re.DOTALL,
+)
+_ASSUMES = re.compile(r"(?:(?:Local|Global)\s+)?(?:Axioms?|Parameters?|Variables?|Hypothes[ie]s)\b(.*)", re.S)
+
+
+class Auditor:
+    """Allowed are the standard axioms, those named, and those that the task itself declares."""
+
+    def __init__(self, also_allowed: Iterable[str]) -> None:
+        self._allowed = STANDARD_AXIOMS.union(also_allowed)
+        self._clean_imports: dict[tuple[str, ...], bool] = {}
+
+    def header_is_clean(self, prover: Prover, theorem: Theorem) -> bool:
+        """Whether tactics, which can load and declare nothing, have no forbidden axiom within reach."""
+        if not all(REQUIRE.match(sentence) or _HARMLESS.match(sentence) for sentence in theorem.header):
+            return False
+        if theorem.imports not in self._clean_imports:
+            self._clean_imports[theorem.imports] = self._libraries_are_clean(prover, theorem.header)
+        return self._clean_imports[theorem.imports]
+
+    def objection(self, prover: Prover, finished: State) -> str | None:
+        """What is wrong with the assumptions of a proof that `Qed` has accepted."""
+        theorem = finished.theorem
+        return self._audit(prover, (*finished.document, "Qed."), theorem.name, _declared(theorem))
+
+    def _audit(self, prover: Prover, document: Sequence[str], subject: str, declared: set[str]) -> str | None:
+        report = _ask(prover, document, f"Print Assumptions {subject}.").strip()
+        if report == _CLOSED:
+            return None
+        if not report:
+            raise ProverLost("the prover did not list the proof's assumptions")
+        heading = ""
+        # An entry starts at the margin, and the rest of its type is indented or starts with the colon.
+        for entry in re.split(r"\n(?=[^\s:])", report):
+            if entry.strip() in ("Axioms:", "Section Variables:"):
+                heading = entry.strip()
+            elif not heading or not (named := re.match(rf"({_QUALIFIED})\s+:", entry)):
+                return f"the proof is not fully checked: {' '.join(entry.split())}"
+            elif heading == "Axioms:":
+                name = _full_name(prover, document, named[1])
+                file = _full_name(prover, document, subject).partition(".")[0]
+                is_given = name.startswith(f"{file}.") and name.rpartition(".")[2] in declared
+                if name not in self._allowed and not is_given:
+                    return f"the proof rests on {name}, which is assumed and not proved"
+        return None
+
+    def _libraries_are_clean(self, prover: Prover, header: Sequence[str]) -> bool:
+        loaded = re.findall(rf"{NAME}(?:\.{NAME})+", _ask(prover, header, "Print Libraries."))
+        if not loaded or not all(library.startswith(_STANDARD_LIBRARY) for library in loaded):
+            return False  # another library may have switched off a check, which no search shows
+        found = _ask(prover, header, "Search [ is:Axiom | is:Parameter | is:Conjecture | is:Primitive ].")
+        # Most of these only stand for what a sealed module has proved, which the audit sees through.
+        uses = "".join(
+            f"let _ := @{name} in " for name in re.findall(rf"^({_QUALIFIED}):", found, re.MULTILINE)
+        )
+        document = (*header, f"Definition {_EVERYTHING} := {uses}tt.")
+        try:
+            prover.session.goals(document)
+        except Refusal:
+            return False
+        return self._audit(prover, document, _EVERYTHING, set()) is None
+
+
+def _ask(prover: Prover, document: Sequence[str], query: str) -> str:
+    prover.session.allow(LOADING_SECONDS)
+    try:
+        return "\n".join(prover.session.ask(document, query))
+    except Refusal as error:
+        raise ProverLost(f"the prover refused `{query}`: {error}") from None
+
+
+def _full_name(prover: Prover, document: Sequence[str], name: str) -> str:
+    """The prover prints the shortest name, which a module of the same name can imitate."""
+    found = re.match(rf"Constant\s+({_QUALIFIED})", _ask(prover, document, f"Locate Term {name}."))
+    return found[1] if found else f"{name} (of unknown origin)"
+
+
+def _declared(theorem: Theorem) -> set[str]:
+    """By `Axiom` and its like in the task's own header. A lemma that was admitted there does not count."""
+    assumptions = (found[1] for sentence in theorem.header if (found := _ASSUMES.match(sentence)))
+    groups = (names for text in assumptions for names in re.findall(rf"(?:^|\()\s*((?:{NAME}\s*)++):", text))
+    return {name for names in groups for name in names.split()}
