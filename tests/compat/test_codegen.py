@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from robots import FETCH, make_checkout, program
 
 import redink
 from redink.compat import codegen
@@ -233,9 +234,27 @@ def test_a_missing_or_broken_file_is_refused(here, capsys, text, message):
     assert message in refusal([], capsys)
 
 
-@pytest.mark.parametrize("argv", ["--param ppo", "--framework_params robo", "--mode evaluate_roboeval"])
-def test_robots_are_refused(published, capsys, argv):
-    assert "Robot tasks are not supported" in refusal(argv.split(), capsys)
+def test_the_published_robot_preset(published, capsys):
+    config = Translation("ppo", "robo").config([])
+    weights = {name: reward.weight for name, reward in config.rewards.items()}
+    assert weights == {"goal": 0.6, "feasible": 0.2, "syntax": 0.1, "lint": 0.1}
+    assert (config.data[0].source, config.prompt) == ("zichao22/robo-instruct", load_recipe("robot").prompt)
+    assert "Add --framework_params robo" in refusal(["--param", "ppo"], capsys)
+
+
+def test_robots_are_trained_and_then_scored_on_roboeval(here, tiny_model, capsys):
+    simulator = {"reward_functions": ["robo_instruct_sim_reward"], "rewards_coef": [0.8]}
+    lay_out(here, hyperparams(tiny_model, {"total_episodes": 4}, simulator))
+    (here / "tasks.jsonl").write_text(json.dumps({"prompt": "Fetch the mug.", "program": program(FETCH)}))
+    codegen.main(["eval=null", "sandbox.workers=1"])
+    [metrics] = here.glob("savings/**/metrics.jsonl")
+    assert "reward/goal" in metrics.read_text()
+
+    flags = ["--mode", "evaluate_roboeval", "--checkpoint", "checkpoint-1", "sandbox.workers=1"]
+    capsys.readouterr()
+    assert "data=FOLDER" in refusal(flags, capsys)
+    codegen.main([*flags, f"data={make_checkout(here / 'mine')}"])
+    assert "0 success, 0 completion error, 0 robot error, 3 python error" in capsys.readouterr().out
 
 
 def test_several_processes_are_refused(here, monkeypatch, capsys):

@@ -232,3 +232,18 @@ def test_a_phone_in_the_dark(show, tmp_path):
         assert page.evaluate("document.documentElement.scrollWidth") <= 340
         runs.append(make_run(tmp_path / f"other-{len(runs)}", seed=1))
     assert max(colour(page.locator("body"))[:3]) < 50 < 200 < min(colour(page.locator("body"), "color")[:3])
+
+
+def test_a_trace_stands_beside_its_program(show, tmp_path):
+    trace = [
+        {"text": 'pick("mug")', "start": 4, "end": 15, "value": 1, "note": ""},
+        {"text": HOSTILE, "start": 0, "end": 0, "value": -1, "note": HOSTILE},
+    ]
+    page = show(run_with(tmp_path / "run", make_episode(response='go; pick("mug"); stop', trace=trace)))
+    steps = page.locator(".trace li")
+    expect(steps).to_have_text(['pick("mug")', HOSTILE * 2])
+    text, beside = (page.locator(name).bounding_box() for name in (".text", ".trace"))
+    assert beside["y"] == text["y"] and beside["x"] >= text["x"] + text["width"]
+    steps.first.hover()
+    assert "".join(page.locator(".pointed").all_inner_texts()) == 'pick("mug")'
+    assert page.evaluate("window.ran") is None

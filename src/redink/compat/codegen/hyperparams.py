@@ -15,7 +15,6 @@ from redink.recipes import load_recipe
 from redink.verifiers.documents import read_json_document
 
 PLACES = (Path("config", "hyperparams.json"), Path("hyperparams.json"))
-NO_ROBOTS = "Robot tasks are not supported yet. Use --param ppo_code_gen --framework_params code_gen."
 
 # Their key, ours, and its value when their file leaves it out (None: the same as ours).
 _TRAINER_KEYS: tuple[tuple[str, str, Any], ...] = (
@@ -56,6 +55,8 @@ _LORA_KEYS = (
     ("lora_target_modules", "lora.target_modules", None),
 )
 _THEIR_REWARDS = {"calculate_pass_at_k": "tests", "calculate_dfg_match": "dataflow"}
+# Theirs asks only that nothing crashes, which an idle program does best. Most of its weight goes to the task.
+_SIMULATOR, _SIMULATOR_SHARES = "robo_instruct_sim_reward", {"goal": 0.75, "feasible": 0.25}
 # 5,000 to train on, once 500 are held out to choose a checkpoint and 500 to report on.
 _OPEN_CODE_INSTRUCT = {"where": {"domain": "generic"}, "limit": 6000}
 
@@ -143,7 +144,7 @@ class Translation:
 
     def _read_data(self, script: _Block) -> None:
         if "robo-instruct" in self.dataset.lower():
-            raise InputError(NO_ROBOTS)
+            self._set("extends", "robot")
         selection = _OPEN_CODE_INSTRUCT if self.dataset == "nvidia/OpenCodeInstruct" else {}
         subset = script.take("dataset_config", str)
         self._set("data", {"source": self.dataset, **({"subset": subset} if subset else {}), **selection})
@@ -201,15 +202,17 @@ class Translation:
                     "Give each name one weight."
                 )
             for name, weight in zip(names, weights, strict=True):
-                if name == "robo_instruct_sim_reward":
-                    raise InputError(NO_ROBOTS)
-                if ":" in name:
+                if name == _SIMULATOR:
+                    self._set("extends", "robot")
+                    rewards |= {ours: round(weight * share, 9) for ours, share in _SIMULATOR_SHARES.items()}
+                elif ":" in name:
                     rewards[_free_name(name.rpartition(":")[2], rewards)] = {"weight": weight, "use": name}
                 elif (ours := _THEIR_REWARDS.get(name, name)) in rewards:
                     raise framework.error(f"reward_functions gives '{ours}' a second weight. Remove {name}.")
                 else:
                     rewards[ours] = weight
-        self._set("rewards", {"tests": None} | rewards)  # None drops what `extends` brings
+        inherited = _SIMULATOR_SHARES if self.recipe["extends"] == "robot" else ["tests"]
+        self._set("rewards", dict.fromkeys(inherited) | rewards)  # None drops what `extends` brings
 
         granularity = framework.take("reward_granularity", Literal["token", "sequence"], "token")
         granularity = os.environ.get("REWARD_GRANULARITY") or granularity
@@ -235,6 +238,6 @@ def _is_ready(tracker: str) -> bool:
 
 def _free_name(name: str, rewards: Mapping[str, Any]) -> str:
     """A user's function must not take the place of another reward."""
-    while name in rewards or name in _THEIR_REWARDS.values():
+    while name in rewards or name in (*_THEIR_REWARDS.values(), *_SIMULATOR_SHARES):
         name += "_"
     return name

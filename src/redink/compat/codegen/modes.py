@@ -11,7 +11,7 @@ import yaml
 import redink
 from redink.cli.eval import evaluate
 from redink.cli.marked import one_line, open_console, show_answer
-from redink.compat.codegen.hyperparams import NO_ROBOTS, Translation
+from redink.compat.codegen.hyperparams import Translation
 from redink.compat.codegen.savings import find_checkpoint, next_run, savings_folder
 from redink.config import Config
 from redink.data.answers import load_answers
@@ -26,6 +26,7 @@ from redink.verifiers.rubric import Rubric
 
 MODES = ("fine_tune", "evaluate_passk", "generate_completion", "evaluate_roboeval")
 COMPLETIONS_SHOWN = 8
+CHECKOUT = "codebotler"  # where RoboEval is, unless `data` says
 
 # In an evaluation these describe the benchmark, and are kept from the recipe.
 _EXAM_KEYS = (EvalSettings.model_fields.keys() - Config.model_fields.keys()) | {"data"}
@@ -50,12 +51,15 @@ def run(argv: Sequence[str]) -> None:
     args = _parse(argv)
     if os.environ.get("WORLD_SIZE", "1") not in ("", "1"):
         raise InputError("redink runs in one process for now. Use: accelerate launch --num_processes 1 ...")
-    if args.mode == "evaluate_roboeval":
-        raise InputError(NO_ROBOTS)
     translation = Translation(args.param, args.framework_params)
 
-    exam_keys = _EXAM_KEYS if args.mode == "evaluate_passk" else set()
+    evaluates = args.mode.startswith("evaluate_")
+    exam_keys = _EXAM_KEYS if evaluates else set()
     config = translation.config([word for word in args.overrides if _key(word) not in exam_keys])
+    if not evaluates and translation.recipe["extends"] == "robot" and "tests" in config.rewards:
+        raise InputError(
+            f"--param {args.param} has robot tasks, which have no tests. Add --framework_params robo"
+        )
     savings = savings_folder(config, translation.dataset)
     # After training, `out` may still name the run that it wrote.
     out = Path(config.out).expanduser() if config.out else None
@@ -69,9 +73,9 @@ def run(argv: Sequence[str]) -> None:
     _print_translation(translation, config)
     if args.mode == "fine_tune":
         redink.train(config)
-    elif args.mode == "evaluate_passk":
+    elif evaluates:
         keys = EvalSettings.model_fields.keys() - ({"out"} if out_is_run else set())
-        _evaluate_passk(config, [word for word in args.overrides if _key(word) in keys])
+        _evaluate(args.mode, config, [word for word in args.overrides if _key(word) in keys])
     else:
         _generate_completion(config)
 
@@ -101,10 +105,19 @@ def _print_translation(translation: Translation, config: Config) -> None:
     open_console().print(printable("\n".join(lines)), end="\n\n")
 
 
-def _evaluate_passk(config: Config, overrides: Sequence[str]) -> None:
+def _evaluate(mode: str, config: Config, overrides: Sequence[str]) -> None:
     length = config.eval.max_tokens if config.eval and config.eval.max_tokens else config.rollout.max_tokens
     overrides = [f"max_tokens={length}", *overrides]
-    evaluate(_benchmark_for(overrides), overrides=list(overrides), model=config.model)
+    if mode == "evaluate_passk":
+        evaluate(_benchmark_for(overrides), overrides=list(overrides), model=config.model)
+        return
+    named = any(word.partition("=")[0] in ("data", "data.source") for word in overrides)
+    if not named and not Path(CHECKOUT).is_dir():
+        raise InputError(
+            f"RoboEval is read from a checkout, and there is no {CHECKOUT}/ here. "
+            "Run `git clone https://github.com/ut-amrl/codebotler`, or name yours with data=FOLDER."
+        )
+    evaluate("roboeval", overrides=list(overrides), model=config.model, data=CHECKOUT)
 
 
 def _benchmark_for(overrides: Sequence[str]) -> str:

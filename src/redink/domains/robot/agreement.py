@@ -2,7 +2,7 @@
 
 from difflib import SequenceMatcher
 
-from redink.domains.robot.findings import Findings, only_talks, show
+from redink.domains.robot.findings import Findings, show
 from redink.domains.robot.progress import FAULT_KEEPS
 from redink.domains.robot.simulator.skills import QUERIES, Call, Run
 
@@ -25,7 +25,7 @@ def compare(run: Run, reference: Run) -> Findings:
             if not places:
                 findings.missing.append(f"missing: {wanted}")
     kept = 1.0 if run.ending == "done" else FAULT_KEEPS
-    findings.progress = 0.0 if only_talks(run) and not findings.passed else matcher.ratio() * kept
+    findings.progress = matcher.ratio() * kept
     return findings
 
 

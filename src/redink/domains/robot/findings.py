@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from redink.domains.robot.simulator.skills import QUERIES, Call, Run, Site
@@ -41,8 +41,8 @@ class Findings:
         return notes + [(None, message) for message in self.missing]
 
 
-def only_talks(run: Run) -> bool:
-    return all(call.skill in ("say", *QUERIES) for call in run.calls)
+def only_talks(runs: Iterable[Run]) -> bool:
+    return all(call.skill in ("say", *QUERIES) for run in runs for call in run.calls)
 
 
 def marks_of(worlds: Sequence[Findings], code: Excerpt) -> list[Mark]:

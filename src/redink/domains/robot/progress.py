@@ -3,7 +3,7 @@
 from collections import Counter
 
 from redink.domains.robot.conditions import EndIn, Event, Limit, Steps
-from redink.domains.robot.findings import Findings, only_talks
+from redink.domains.robot.findings import Findings
 from redink.domains.robot.simulator.skills import QUERIES, Call, Run, name_of
 from redink.domains.robot.worlds import Trial
 
@@ -28,7 +28,7 @@ def check(run: Run, trial: Trial) -> Findings:
         elif isinstance(condition, EndIn) and run.ending == "done" and not any(s for _, s in followed):
             faults += not _ends_in(condition, trial, findings)
     share = sum(done for done, _ in followed) / sum(len(stage) for chain in chains for stage in chain.stages)
-    findings.progress = 0.0 if only_talks(run) and not findings.passed else share * FAULT_KEEPS**faults
+    findings.progress = share * FAULT_KEEPS**faults
     return findings
 
 

@@ -47,19 +47,13 @@ def load_program(attempt: Attempt) -> Program | Verdict:
     return Program(parsed, code) if code else failed("error", "the program is nested too deeply")
 
 
-def trials_of(task: Task) -> list[Trial]:
-    try:
-        return [] if task.data.get("worlds") is None else read_trials(task.data)
-    except InputError as error:
-        raise InputError(f"Task {task.id}: {error}") from None
-
-
 class _Simulating(Verifier):
     def __init__(self, sandbox: SandboxConfig) -> None:
         self._simulator = Simulator(sandbox)
+        self._read: dict[int, tuple[Task, list[Trial]]] = {}  # by `id`, which holding the task keeps valid
 
     def validate(self, task: Task) -> None:
-        trials_of(task)
+        self._trials(task)
 
     def grade(self, attempts: Sequence[Attempt]) -> Sequence[Verdict]:
         # A group often holds one answer several times.
@@ -85,6 +79,14 @@ class _Simulating(Verifier):
 
     def _judge(self, task: Task, program: Program) -> Verdict:
         raise NotImplementedError
+
+    def _trials(self, task: Task) -> list[Trial]:
+        if id(task) not in self._read:
+            try:
+                self._read[id(task)] = task, [] if task.data.get("worlds") is None else read_trials(task.data)
+            except InputError as error:
+                raise InputError(f"Task {task.id}: {error}") from None
+        return self._read[id(task)][1]
 
     def _run_given(self, program: Program, trials: list[Trial]) -> list[Run]:
         layouts = [trial.layout for trial in trials]
@@ -118,13 +120,13 @@ class FeasibleVerifier(_Simulating):
         super().__init__(sandbox)
 
     def _judge(self, task: Task, program: Program) -> Verdict:
-        if not self._options.infer and (trials := trials_of(task)):
+        if not self._options.infer and (trials := self._trials(task)):
             runs = self._run_given(program, trials)
         else:
             words = room_words(program.parsed.tree)
             runs = self._simulator.run_inferred(program.code, self._options.worlds, words)
         # Doing nothing is the easiest way to break no rule, so it must not pay.
-        idle = all(map(only_talks, runs))
+        idle = only_talks(runs)
         worlds = [Findings(run, missing=["the robot does nothing but talk"] if idle else []) for run in runs]
         return _verdict(worlds, program, sum(world.passed for world in worlds) / len(worlds))
 
@@ -165,7 +167,7 @@ class _OwnGoals(_Simulating):
         super().__init__(sandbox)
 
     def validate(self, task: Task) -> None:
-        if not trials_of(task) and not isinstance(task.data.get("solution"), str):
+        if not self._trials(task) and not isinstance(task.data.get("solution"), str):
             raise InputError(
                 f"Task {task.id} has nothing for the 'goal' reward to check. Give it `worlds` with "
                 "conditions, or a reference `program`; or use the 'feasible' reward alone."
@@ -180,7 +182,7 @@ class _OwnGoals(_Simulating):
         return super().grade(attempts)
 
     def _judge(self, task: Task, program: Program) -> Verdict:
-        if trials := trials_of(task):
+        if trials := self._trials(task):
             worlds = list(map(check, self._run_given(program, trials), trials))
         elif isinstance(reference := self._references[task.data["solution"]], Verdict):
             return fault(f"task {task.id}: its reference program cannot be run: {reference.message}")
@@ -188,6 +190,8 @@ class _OwnGoals(_Simulating):
             return fault(f"task {task.id}: its reference program acts and ends well in no inferred world")
         if all(world.passed for world in worlds):
             return _verdict(worlds, program, 1.0)
+        if only_talks(world.run for world in worlds):
+            return _verdict(worlds, program, 0.0)
         progress = sum(world.progress for world in worlds) / len(worlds)
         return _verdict(worlds, program, self._options.partial * progress)
 

@@ -46,8 +46,7 @@ class GivenWorld(World):
     def ask(self, name: str, options: list[str]) -> tuple[str, str]:
         person = next((p for p in self._people_called(name) if not self._awaited.get(p)), None)
         if person is None:
-            who = "with nobody" if name == ANYONE else f"{name.title()}, who is not"
-            raise BrokenRule(f"ask {who} in the {name_of(self.room)}")
+            raise self.absent_person(name)
         answers = self._layout.answers.get(person)
         if not answers:
             return person, options[0]
@@ -63,7 +62,7 @@ class GivenWorld(World):
         if name not in self._objects_here() or self._awaited.get(name):
             if self._people_called(name):
                 raise BrokenRule(f"pick {name.title()}, who is a person")
-            raise BrokenRule(f"pick the {name}, which is not in the {name_of(self.room)}")
+            raise self.absent_object(name)
         self._objects_here().remove(name)
 
     def put(self, name: str) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from redink.domains.robot.simulator.skills import ANYONE, BrokenRule, World, name_of, words_of
 
 START = "start room"
-PATIENCE = 3  # looks in a row after which a thing may have come or gone, so that waiting ends
+PATIENCE = 3  # looks for a thing in one room, after which it may have come or gone, so that waiting ends
 
 _ROOM, _OBJECT, _PERSON = "a room", "an object", "a person"
 
@@ -26,7 +26,7 @@ class InferredWorld(World):
         self._kinds: dict[str, tuple[str, ...]] = {ANYONE: (_PERSON,)}  # what each name may still be
         self._present: dict[tuple[str, str], bool] = {}  # by room and name; unknown if missing
         self._draws: dict[tuple[str, ...], int] = {}
-        self._looks: dict[str, int] = {}  # since the robot came into this room
+        self._looks: dict[tuple[str, str], int] = {}
         self._rooms: list[str] = []
 
     def rooms(self) -> list[str]:
@@ -37,20 +37,14 @@ class InferredWorld(World):
         return self._rooms
 
     def find_room(self, text: str) -> str:
-        # Going to a person is going to where they are.
-        if _PERSON not in self._kinds.get(name_of(text), ()):
-            self._use("go_to", name_of(text), _ROOM, _PERSON)
-        else:
-            self._use("go_to", name_of(text), _PERSON)
-        if name_of(text) != name_of(self.room):
-            self._looks.clear()
+        self._use("go_to", name_of(text), _ROOM, _PERSON)  # going to a person is going to where they are
         return text
 
     def look_for(self, name: str) -> bool:
         self._use("is_in_room", name, _OBJECT, _PERSON)
         place = name_of(self.room), name
-        self._looks[name] = self._looks.get(name, 0) + 1
-        if place not in self._present or self._looks[name] > PATIENCE:
+        self._looks[place] = self._looks.get(place, 0) + 1
+        if place not in self._present or self._looks[place] > PATIENCE:
             self._present[place] = bool(self._draw(2, "look", *place))
         return self._present[place]
 
@@ -58,8 +52,7 @@ class InferredWorld(World):
         self._use("ask", name, _PERSON)
         room = name_of(self.room)
         if self._present.get((room, name)) is False:
-            who = "with nobody" if name == ANYONE else f"{name.title()}, who is not"
-            raise BrokenRule(f"ask {who} in the {room}")
+            raise self.absent_person(name)
         self._present[room, name] = True
         # Sorted, so that the order of the options does not change the answer.
         return name, sorted(options, key=words_of)[self._draw(len(options), "ask", room)]
@@ -68,7 +61,7 @@ class InferredWorld(World):
         self._use("pick", name, _OBJECT)
         room = name_of(self.room)
         if self._present.pop((room, name), None) is False:  # there may be another, so now it is unknown
-            raise BrokenRule(f"pick the {name}, which is not in the {room}")
+            raise self.absent_object(name)
 
     def put(self, name: str) -> None:
         self._present[name_of(self.room), name] = True

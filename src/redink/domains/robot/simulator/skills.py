@@ -82,6 +82,7 @@ def check_arguments(skill: str, arguments: list[Any]) -> None:
         else:
             for option in value:
                 _check_text(skill, "option", option)
+            _check_text(skill, "options", "".join(value))
 
 
 def _check_text(skill: str, name: str, value: Any) -> None:
@@ -128,6 +129,13 @@ class World:
                 self.put(subject)
                 self.held = None
         return Call(skill, arguments, result, subject, name_of(self.room), site)
+
+    def absent_person(self, name: str) -> BrokenRule:
+        who = "with nobody" if name == ANYONE else f"{name.title()}, who is not"
+        return BrokenRule(f"ask {who} in the {name_of(self.room)}")
+
+    def absent_object(self, name: str) -> BrokenRule:
+        return BrokenRule(f"pick the {name}, which is not in the {name_of(self.room)}")
 
     def rooms(self) -> list[str]:
         raise NotImplementedError
