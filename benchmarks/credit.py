@@ -4,12 +4,14 @@
     .venv/bin/python benchmarks/credit.py modes   # the credit modes under GRPO and PPO, on test tasks
 
 Each finished run is a line of results/credit.jsonl and is not made again; an unfinished one resumes from
-runs/credit/. `--show` only prints and plots what is there.
+runs/credit/. `--show` only prints and plots what is there. One GPU can serve several runs: `--jobs 12`.
 """
 
 import argparse
 import json
+import multiprocessing
 import statistics
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
 import redink
@@ -20,31 +22,38 @@ RESULTS = HERE / "results" / "credit.jsonl"
 SEEDS = (0, 1, 2)
 T_QUANTILE = {2: 12.706, 3: 4.303}  # for a 95% interval over this many seeds
 
-# List tasks of level 2: their references have five or six lines, and the model is far from solving them.
-TASKS = {"source": "builtin:python", "where": {"family": "lists", "level": 2}}
-SETTINGS = {"steps": 24, "rollout": {"prompts": 4, "group": 8, "max_tokens": 80}}
-SETTINGS["credit"] = {"strength": 0.5}  # the default, which the quickstart lowers
-EVERY = 6
+# Level 2 of every family: the references have five lines or so, and the model is far from solving them.
+TASKS = {"source": "builtin:python", "where": {"level": 2}}
+SETTINGS = {
+    "steps": 40,
+    "rollout": {"prompts": 8, "group": 8, "max_tokens": 96},
+    "rewards": {"tests": {"partial": True}},
+    "checkpoint": {"every": 10, "keep": 1},
+    "sandbox": {"workers": 2},
+}
+EVERY = 10
 
+DENSE = ["credit=dense", "credit.strength=0.5"]
 STAGES = {
     "rules": {
         "sequence": ["credit=sequence"],
-        "shift": ["credit=dense"],
-        "focus": [f"credit.use={HERE}/credit_rules.py:focus"],
-        "divergence": [f"credit.use={HERE}/credit_rules.py:divergence"],
+        "shift 0.1": ["credit=dense", "credit.strength=0.1"],
+        "shift 0.5": ["credit=dense", "credit.strength=0.5"],
+        "focus": [f"credit.use={HERE}/credit_rules.py:focus", "credit.strength=0.5"],
+        "divergence": [f"credit.use={HERE}/credit_rules.py:divergence", "credit.strength=0.5"],
     },
     "modes": {
         "grpo sequence": ["credit=sequence"],
-        "grpo dense": ["credit=dense"],
+        "grpo dense": DENSE,
         "grpo broadcast": ["credit=broadcast"],
         "ppo sequence": ["algorithm=ppo", "credit=sequence"],
-        "ppo dense": ["algorithm=ppo", "credit=dense"],
+        "ppo dense": ["algorithm=ppo", *DENSE],
     },
 }
 
 
 def measure(stage, arm, seed):
-    """The curve of (rollouts, pass@1). It only watches: no checkpoint is chosen by it."""
+    """A line of results, whose curve of (rollouts, pass@1) only watches: no checkpoint is chosen by it."""
     run = RunFolder(Path("runs", "credit", f"{stage}-{arm.replace(' ', '-')}-{seed}"))
     watched = TASKS | {"split": "valid" if stage == "rules" else "test"}
     if run.info_file.exists():
@@ -56,12 +65,12 @@ def measure(stage, arm, seed):
         )
     metrics = run.metrics()
     curve = [(line["step"] * line["answers"], line["valid"]) for line in metrics if "valid" in line]
-    return [(0, metrics[0]["valid_before"]), *curve]
+    return {"stage": stage, "arm": arm, "seed": seed, "curve": [(0, metrics[0]["valid_before"]), *curve]}
 
 
 def finished(stage):
     curves = {arm: {} for arm in STAGES[stage]}
-    for line in read_lines(RESULTS):
+    for line in sorted(read_lines(RESULTS), key=lambda line: line["seed"]):
         if line["stage"] == stage:
             curves[line["arm"]][line["seed"]] = line["curve"]
     return curves
@@ -103,20 +112,16 @@ def main():
     )
     parser.add_argument("stage", choices=STAGES)
     parser.add_argument("--show", action="store_true")
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
     args = parser.parse_args()
     RESULTS.parent.mkdir(exist_ok=True)
+    done = finished(args.stage)
     # Seed by seed, so that the arms can be compared whenever this is stopped.
-    for seed in () if args.show else SEEDS:
-        for arm in STAGES[args.stage]:
-            if seed not in finished(args.stage)[arm]:
-                line = {
-                    "stage": args.stage,
-                    "arm": arm,
-                    "seed": seed,
-                    "curve": measure(args.stage, arm, seed),
-                }
-                with RESULTS.open("a") as file:
-                    file.write(json.dumps(line) + "\n")
+    missing = [(arm, seed) for seed in SEEDS for arm in done if seed not in done[arm] and not args.show]
+    with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        for run in as_completed([pool.submit(measure, args.stage, arm, seed) for arm, seed in missing]):
+            with RESULTS.open("a") as file:
+                file.write(json.dumps(run.result()) + "\n")
     show(args.stage)
 
 
