@@ -23,7 +23,7 @@ socketpair:53:199 sendto:44:206 recvfrom:45:207 recvmsg:47:212 getsockname:51:20
 shutdown:48:210 getpid:39:172 getppid:110:173 gettid:186:178 getuid:102:174 geteuid:107:175 getgid:104:176
 getegid:108:177 uname:63:160 sysinfo:99:179 getrandom:318:278 getrlimit:97:163 prlimit64:302:261
 """
-_EXEC = "execve:59:221"  # only for confining a program that has yet to be started
+_EXEC = "execve:59:221 arch_prctl:158:-"  # only for confining a program that has yet to be started
 
 # platform.machine(): (the kernel's AUDIT_ARCH value, the column above)
 ARCHITECTURES = {"x86_64": (0xC000003E, 1), "aarch64": (0xC00000B7, 2)}
