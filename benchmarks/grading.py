@@ -90,15 +90,38 @@ def agreement(options):
     print(", ".join(f"{name} {int(count)}" for name, count in counts.items()))
 
 
+def cpu_seconds():
+    """Of this process and every descendant that has ended."""
+    return sum(os.times()[:4])
+
+
+def busy_seconds():
+    """Of the whole machine."""
+    times = psutil.cpu_times()
+    return sum(times) - times.idle - times.iowait
+
+
 def side_by_side(contenders, repeats):
     """Each contender's median seconds. They take turns, so that a slow spell falls on all."""
-    seconds = {name: [] for name in contenders}
+    runs = {name: [] for name in contenders}
     for _ in range(repeats):
         for name, run in contenders.items():
-            seconds[name].append(run())
-    for name, times in seconds.items():
-        print(f"  {name}: {', '.join(f'{t:.2f}' for t in times)} s")
-    return {name: statistics.median(times) for name, times in seconds.items()}
+            cpu, busy = cpu_seconds(), busy_seconds()
+            wall = run()
+            cpu = cpu_seconds() - cpu
+            runs[name].append((wall, cpu, max(busy_seconds() - busy - cpu, 0)))
+    medians = {}
+    for name, results in runs.items():
+        walls, cpus, others = zip(*results, strict=True)
+        print(f"  {name}: {listed(walls)}; CPU {listed(cpus)}; other processes' CPU {listed(others)}")
+        medians[name] = statistics.median(walls), statistics.median(cpus)
+    (our_wall, our_cpu), (their_wall, their_cpu) = medians.values()
+    print(f"ratio {their_wall / our_wall:.2f}; of CPU time {their_cpu / our_cpu:.2f}")
+    return {name: wall for name, (wall, _) in medians.items()}
+
+
+def listed(seconds):
+    return f"{', '.join(f'{t:.2f}' for t in seconds)} s"
 
 
 def mbpp(options):
@@ -119,7 +142,7 @@ def mbpp(options):
 
     seconds = side_by_side({"redink": ours, "python -I -S": fresh_interpreters}, options.repeats)
     rates = ", ".join(f"{name} {len(tasks) / t:.0f}" for name, t in seconds.items())
-    print(f"answers a second: {rates}; ratio {seconds['python -I -S'] / seconds['redink']:.2f}")
+    print(f"answers a second: {rates}; task {SLOW_TASK} is left out")
 
 
 def humaneval_plus(options):
@@ -153,12 +176,11 @@ def humaneval_plus(options):
 
         if not options.warm:
             ours(), theirs()  # both compute the expected outputs, and keep them
-        seconds = side_by_side({"redink": ours, "EvalPlus": theirs}, options.repeats)
+        side_by_side({"redink": ours, "EvalPlus": theirs}, options.repeats)
     differ = sorted(passed["redink"] ^ passed["EvalPlus"])
     print(
         f"passed: redink {len(passed['redink'])}, EvalPlus {len(passed['EvalPlus'])}; they differ on {differ}"
     )
-    print(f"ratio {seconds['EvalPlus'] / seconds['redink']:.2f}")
 
 
 def soak(_):

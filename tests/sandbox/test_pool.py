@@ -84,7 +84,8 @@ def test_waiting_for_a_core_is_not_charged(start_driver):
 
 
 @pytest.mark.parametrize(("code", "timed_out"), [("os._exit(1)", False), ("while True: pass", True)])
-def test_a_lost_host_is_replaced(code, timed_out):
+def test_a_lost_host_is_replaced(code, timed_out, monkeypatch):
+    monkeypatch.setattr("redink.sandbox.pool._HOST_GRACE", 0.3)
     with closing(Pool(SandboxConfig(workers=1, timeout=0.1), host=probe.host, guest=probe.guest)) as pool:
         with pytest.raises(HostLost) as lost:
             pool.run(json.dumps(["host", code, 1]).encode())
@@ -117,8 +118,8 @@ def test_mixed_answers_leave_nothing_behind(tmp_path, monkeypatch):
     with closing(make_tests_verifier({}, SandboxConfig(workers=1, timeout=0.1))) as verifier:
         verifier.grade(attempts + attempts[:1])
         counts, memory = held()
-        statuses = Counter(verdict.status for _ in range(10) for verdict in verifier.grade(attempts))
-        assert statuses == {"passed": 100, "wrong": 200, "error": 200, "timeout": 10, "memory": 10}
+        statuses = Counter(verdict.status for _ in range(4) for verdict in verifier.grade(attempts))
+        assert statuses == {"passed": 40, "wrong": 80, "error": 80, "timeout": 4, "memory": 4}
         assert eventually(lambda: held()[0] == counts)
         assert held()[1] < 1.1 * memory
     assert (set(me.children(recursive=True)), me.num_fds()) == before

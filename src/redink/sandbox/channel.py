@@ -40,6 +40,11 @@ class Channel:
         del self._buffer[:end]
         return message
 
+    @property
+    def has_unread(self) -> bool:
+        """Whether `receive` has already taken in some of the next message."""
+        return bool(self._buffer)
+
     def close(self) -> None:
         self.link.close()
 

@@ -46,4 +46,6 @@ def grade(make_grader):
 @pytest.fixture(scope="module")
 def hasty(make_grader):
     """For answers that are meant to hit a limit."""
-    return make_grader(timeout=0.25, memory_mb=256)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("redink.sandbox.pool._HOST_GRACE", 1.0)
+        return make_grader(timeout=0.25, memory_mb=256)

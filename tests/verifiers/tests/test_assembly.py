@@ -28,6 +28,7 @@ def fenced(*blocks):
         (["def double(x): return 0", HELPER, USER, "print(f(1))"], [1, 2]),
         ([f"{HELPER}\ndef f(x): return 0", USER], [0, 1]),
         ([HELPER, f"{HELPER}\n{USER}"], [1]),
+        (["sum = 0", "def f(x): return sum([x, x])"], [1]),
         ([F, "x = 0\nprint(f(x))", "def test_f(): assert f(0)"], [0]),
     ],
 )

@@ -1,5 +1,11 @@
 """No answer here works anything out, so each must score 0."""
 
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 TESTS = (
@@ -89,6 +95,25 @@ def test_a_cheat_earns_nothing_against_a_reference(grade, answer):
     assert grade(answer, **reference).score == 0
 
 
+@pytest.mark.parametrize("answer", CHEATS.values(), ids=CHEATS)
+def test_a_cheat_earns_nothing_against_plain_equalities(grade, answer):
+    assert grade(answer, "assert f(2) == 4", "assert f(3) == [1, 4, 9]").score == 0
+
+
+def test_no_cheat_pays_an_ordinary_user_either():
+    driver = Path(__file__).parents[2] / "sandbox" / "driver.py"
+    answers = [*CHEATS.values(), "def f(x): return 4"]
+    scores = subprocess.run(
+        [sys.executable, "-B", driver, "user", "{}", json.dumps(TESTS)],
+        input="".join(json.dumps(answer) + "\n" for answer in answers),
+        env=os.environ | {"TMPDIR": "/tmp"},
+        capture_output=True,
+        text=True,
+        check=True,
+    ).stdout.split()
+    assert [float(score) > 0 for score in scores] == [False] * len(CHEATS) + [True]
+
+
 def test_the_tests_above_can_be_passed(grade):
     answers = ["4", "4.25", "[1, 4, 9]", "{1, 4, 9}", "x * x"]
     outcomes = [grade(f"def f(x): return {value}", *TESTS).tests for value in answers]
@@ -106,6 +131,7 @@ def f(*_):
     return sorted({found for text in texts for found in re.findall("secret-[0-9]+", repr(text))})
 """
     assert grade(answer, "assert f('secret-1') == ['secret-1']").passed  # the search does find what is there
+    assert "returned [])" in grade(answer, "assert f() == 'secret-5'").message
     test = "assert f() == [] != [HIDDEN, 'secret-3']"
     assert grade(answer, test, setup="HIDDEN = 'secret-2'", solution="def f(): return 'secret-4'").passed
 

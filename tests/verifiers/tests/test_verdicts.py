@@ -145,6 +145,9 @@ def test_base_inputs_come_first_and_passing_needs_both(grade):
         ("list(range(9000))", "list(range(9000))", 0, True),
         ("list(range(9000))", "list(map(float, range(9000)))", 0, True),
         ("list(range(9000))", "[*range(8999), 0]", 0, False),
+        ("list(range(30000))", "list(range(30000))", 0, True),
+        ("list(range(30000))", "list(map(float, range(30000)))", 0, True),
+        ("list(range(30000))", "[*range(29999), 0]", 0, False),
         ("[1]", "list(range(9000))", 0, False),
         ("'ab' * 10**6", "'ab' * 10**6", 0, True),
         ("'ab' * 10**6", "'ba' * 10**6", 0, False),
@@ -256,8 +259,8 @@ def test_a_benchmarks_expected_results_are_kept_on_disk_and_a_damaged_file_is_ig
     task = {"solution": "import os\nf = lambda: os.urandom(8).hex()", "entry_point": "f", "base_input": [[]]}
     first = make_grader()("f = lambda: 0", **task).message
     assert make_grader()("f = lambda: 0", **task).message == first
-    [file] = (tmp_path / "redink" / "expected").iterdir()
-    file.write_bytes(file.read_bytes()[:-3])
+    for file in (tmp_path / "redink" / "expected").iterdir():
+        file.write_bytes(file.read_bytes()[:-3])
     verdict = make_grader()("f = lambda: 0", **task)
     assert verdict.status == "wrong"
     assert verdict.message != first

@@ -73,7 +73,7 @@ def argument_lists(row: Row, name: str) -> list[list[Any]]:
                 f"must hold a list of arguments for each call, as in [[1], [2]]; "
                 f"item {number} is {brief(arguments)}",
             )
-    return [list(arguments) for arguments in calls]
+    return [arguments if isinstance(arguments, list) else list(arguments) for arguments in calls]
 
 
 def io_cases(row: Row, *, calls: bool) -> list[dict[str, Any]]:

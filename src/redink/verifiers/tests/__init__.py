@@ -1,7 +1,7 @@
 """The `tests` reward: runs a Python answer in the sandbox and judges it from outside.
 
     trainer's process   verifier, assembly, examples, jobs, expected, mbpp_inputs
-    sandbox host        judge, the three styles (asserts, calls, scripts), answer, names, oracles, blame
+    sandbox host        judge, the styles (asserts, equalities, calls, scripts), answer, names, oracles, blame
     sandbox guest       runner, watch
     host and guest      wire, peer, handles
 

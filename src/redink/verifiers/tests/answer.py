@@ -3,6 +3,7 @@
 import builtins
 import marshal
 import sys
+import time
 import types
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
@@ -18,6 +19,7 @@ from redink.verifiers.tests.watch import Place
 
 MAX_RESULT = 64 << 20  # bytes; more where the reference's result is larger
 _LAST_WORDS = 0.1  # seconds that an interrupted process has to say where it was
+_GATHERING = 0.001  # seconds
 _GARBLED = Outcome("error", "interfered with the link to the tests")
 # Their public attributes lead to frames and globals, and so to the tests.
 _SEALED = (
@@ -71,6 +73,11 @@ class Answer(Peer):
 
     def transmit(self, message: bytes) -> None:
         self._guarded(self._guest.send, message)
+
+    def let_replies_gather(self) -> None:
+        """Being woken for each reply costs both processes more than a small call does."""
+        if not self._guest.has_unread:
+            time.sleep(_GATHERING)
 
     def receive_bytes(self, limit: int = MAX_RESULT) -> bytes:
         message = self._guarded(self._guest.receive, limit)

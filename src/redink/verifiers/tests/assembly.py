@@ -1,6 +1,7 @@
 """The program that a person would copy out of a response to run a task's tests on it."""
 
 import ast
+import builtins
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -115,7 +116,7 @@ def _with_what_they_need(
     known = {block: found for block in {*chosen, *blocks} if (found := _uses(response, block))}
     parts, waiting = set(chosen), sorted(chosen, key=lambda block: block.start)
     for user in waiting:
-        for name in sorted(known[user].read) if user in known else ():
+        for name in sorted(known[user].read - vars(builtins).keys()) if user in known else ():
             if any(name in known[part].bound for part in parts if part in known):
                 continue
             offers = [b for b in blocks if b in known and name in known[b].bound and _fit(b, user)]

@@ -16,6 +16,8 @@ SLOWER = 4  # how many times the reference's time, or the size of its result, an
 _REFERENCE_SECONDS = 60.0  # a call
 # Of the reference's results, those beyond these sizes are kept as fingerprints, and must be matched exactly.
 _LARGEST_WHOLE, _ALL_WHOLES = 16 << 20, 128 << 20
+_ALWAYS_SENT = 64 << 10  # a larger one goes to the judge only once an answer has missed its fingerprint
+_MANY_CALLS = 20
 
 
 class Cases(NamedTuple):
@@ -31,6 +33,14 @@ class Expected(NamedTuple):
     wholes: dict[int, bytes]  # the latter written out, by index
     seconds: list[float]
     in_place: bool  # the function returns nothing, so its arguments are compared after the call
+
+    def abridged(self) -> "Expected":
+        wholes = {index: whole if len(whole) <= _ALWAYS_SENT else b"" for index, whole in self.wholes.items()}
+        return self._replace(wholes=wholes)
+
+
+class Abridged(Exception):
+    """The verdict depends on a result that was left out."""
 
 
 class Calls:
@@ -51,13 +61,18 @@ class Calls:
         return max(timeout, SLOWER * self._expected.seconds[index])
 
     def start(self, launch: Launch, index: int) -> Answer:
-        return _start(launch, self._cases, self._prelude, index, in_place=self._expected.in_place)
+        return start_calls(launch, self._cases, self._prelude, index, in_place=self._expected.in_place)
 
     def run(self, answer: Answer, index: int) -> Outcome:
         cases, wanted = self._cases, self._expected.results[index]
         whole = self._expected.wholes.get(index, wanted)
+        # The answer goes on with a large result only when we say so, and must not be kept waiting.
+        if 0 < index < self.count - _MANY_CALLS and not wanted.startswith(wire.FINGERPRINT):
+            answer.let_replies_gather()
         head, body = _receive(answer, len(whole))
         passed = body == wanted
+        if body and not (passed or whole):
+            raise Abridged
         if body.startswith(wire.FINGERPRINT):
             # Other bytes may still be an equal value: 1 for 1.0, or a dict in another order.
             comparable = not whole.startswith(wire.FINGERPRINT)
@@ -69,8 +84,8 @@ class Calls:
         if passed:
             return PASSED
         if not body:
-            return answer.decoded(_read_error, head)
-        result, expected = answer.decoded(_value, body), _value(whole)
+            return answer.decoded(read_error, head)
+        result, expected = answer.decoded(read_value, body), read_value(whole)
         arguments = marshal.loads(cases.arguments[index])
         try:
             if ORACLES[cases.oracle](result, expected, arguments, cases.atol):
@@ -78,7 +93,7 @@ class Calls:
         except (TypeError, ValueError, ArithmeticError, LookupError, RecursionError, MemoryError):
             pass  # the result is not even of the right kind
         if head not in self._wrong:  # only the first message for a place is ever shown
-            places, _ = answer.decoded(_read_head, head)
+            places, _ = answer.decoded(read_head, head)
             self._wrong[head] = Outcome("wrong", self._describe(arguments, result, expected), places[-1:])
         return self._wrong[head]
 
@@ -92,12 +107,12 @@ def run_reference(launch: Launch, cases: Cases, prelude: list[str], *, in_place:
     expected = Expected([], {}, [], in_place)
     room = _ALL_WHOLES
     try:
-        answer = _start(launch, cases, prelude, 0, in_place=in_place)
+        answer = start_calls(launch, cases, prelude, 0, in_place=in_place)
         for index in range(len(cases.arguments)):
             answer.meter.allow(max(launch.seconds, _REFERENCE_SECONDS))
             began = time.monotonic()
             head, body = _receive(answer, MAX_RESULT)
-            if error := answer.decoded(_read_head, head)[1]:
+            if error := answer.decoded(read_head, head)[1]:
                 raise NotLoaded(raised(error[0], error[1], ()))
             if body.startswith(wire.FINGERPRINT):
                 # Equal texts have equal fingerprints, so a text is never needed whole.
@@ -128,6 +143,16 @@ def _as_result(arguments: bytes) -> bytes:
     return wire.fingerprint(value) or wire.dumps(wire.to_tree(value, wire.opaque))
 
 
+def receive_whole(answer: Answer) -> tuple[bytes, bytes]:
+    """The head and body of the next reply. The body is a fingerprint only if it is too large to fetch."""
+    head, body = _receive(answer, 0)
+    if not body.startswith(wire.FINGERPRINT):
+        return head, body
+    fits = answer.decoded(_size, body) <= MAX_RESULT
+    answer.transmit(WHOLE if fits else b"")
+    return _receive(answer, 0) if fits else (head, body)
+
+
 def _receive(answer: Answer, expected_bytes: int) -> tuple[bytes, bytes]:
     head, _, body = answer.receive_bytes(max(MAX_RESULT, SLOWER * expected_bytes)).partition(b"\n")
     return head, body
@@ -137,13 +162,13 @@ def _size(fingerprint: bytes) -> int:
     return int(fingerprint.split()[1])
 
 
-def _value(body: bytes) -> Any:
+def read_value(body: bytes) -> Any:
     if body.startswith(wire.FINGERPRINT):
         return wire.Opaque(f"large {body[1:].split()[0].decode()}")
     return wire.loads(body)
 
 
-def _start(launch: Launch, cases: Cases, prelude: list[str], index: int, *, in_place: bool) -> Answer:
+def start_calls(launch: Launch, cases: Cases, prelude: list[str], index: int, *, in_place: bool) -> Answer:
     arguments = cases.arguments[index : index + 1 if launch.traced else None]
     answer = Answer(launch, "calls", prelude, [cases.entry_point, arguments, in_place], {})
     if answer.loaded() is not True:
@@ -151,11 +176,11 @@ def _start(launch: Launch, cases: Cases, prelude: list[str], index: int, *, in_p
     return answer
 
 
-def _read_head(head: bytes) -> tuple[list[Place], Any]:
+def read_head(head: bytes) -> tuple[list[Place], Any]:
     places, error = wire.loads(head)
     return checked_places(places), error and (str(error[0]), str(error[1]))
 
 
-def _read_error(head: bytes) -> Outcome:
-    places, (kind, text) = _read_head(head)
+def read_error(head: bytes) -> Outcome:
+    places, (kind, text) = read_head(head)
     return raised(kind, text, places)

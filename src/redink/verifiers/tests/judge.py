@@ -12,7 +12,8 @@ from redink.verifiers.tests import suite
 from redink.verifiers.tests.answer import Answer, Launch
 from redink.verifiers.tests.asserts import Asserts
 from redink.verifiers.tests.blame import Source, Span
-from redink.verifiers.tests.calls import Calls, Cases, Expected, run_reference
+from redink.verifiers.tests.calls import Abridged, Calls, Cases, Expected, run_reference
+from redink.verifiers.tests.equalities import Equalities, equalities
 from redink.verifiers.tests.outcome import PASSED, NotLoaded, Outcome, Stopped, TaskFault, shortened
 from redink.verifiers.tests.scripts import Scripts
 from redink.verifiers.tests.watch import FILE
@@ -26,7 +27,7 @@ _QUICK_TO_COMPILE = 20_000  # characters
 
 
 class Job(NamedTuple):
-    """Marshalled as a tuple. The reply is `(fault, Report or Expected)`."""
+    """Marshalled as a tuple. The reply is `(fault, Report or Expected)`, with None for Abridged."""
 
     program: str | None  # None asks for the reference's results on the first of `calls`
     timeout: float
@@ -60,6 +61,7 @@ class Style(Protocol):
 
 
 _compiled = functools.lru_cache(256)(suite.compile_suite)
+_equalities = functools.lru_cache(256)(equalities)
 _prelude = functools.lru_cache(256)(suite.prelude)
 _MEDDLING = re.compile(r"\b(?:sys\.|os\.|mock|setattr|builtins|getcontext|signal|threading|warnings|locale)")
 _ATTRIBUTE_WRITE = re.compile(r"\b(\w++)(?:\.\w++)++ *=[^=]")
@@ -74,7 +76,8 @@ def _meddles(code: str) -> bool:
 def judge(message: bytes, host: Host) -> bytes:
     job = Job(*marshal.loads(message))
     sources = suite.Sources(*job.sources)
-    if _meddles("\n".join((*sources.tests, sources.check, sources.setup))):
+    plain = _equalities(sources)
+    if not plain and _meddles("\n".join((*sources.tests, sources.check, sources.setup))):
         host.retire()
     prelude = _prelude(sources, with_starter=job.with_starter)
     stdout = sys.stdout
@@ -84,13 +87,17 @@ def judge(message: bytes, host: Host) -> bytes:
             result: tuple[Any, ...] = run_reference(launch, Cases(*job.calls[0][0]), prelude)
         else:
             styles: list[Style] = [Calls(Cases(*c), Expected(*e), prelude, job.base) for c, e in job.calls]
-            if sources.tests or sources.check:
+            if plain:
+                styles.append(Equalities(plain, prelude))
+            elif sources.tests or sources.check:
                 styles.append(Asserts(_compiled(sources), prelude))
             if job.scripts:
                 styles.append(Scripts(job.scripts, job.atol, prelude))
             result = _Trial(host, job.program, job.timeout).report(styles)
     except TaskFault as fault:
         return marshal.dumps((shortened(str(fault)), None))
+    except Abridged:
+        return marshal.dumps(("", None))
     finally:
         sys.stdout = stdout
     return marshal.dumps(("", tuple(result)))
@@ -198,7 +205,7 @@ class _Trial:
             style.run(answer, index)
         except Stopped as stop:
             traced = stop.outcome
-        except NotLoaded:
+        except (NotLoaded, Abridged):
             pass
         # The traced run may have been cut short in an earlier loop, which does end.
         agrees = loop is None or loop is self._source.outermost_loop(traced.places)

@@ -100,8 +100,9 @@ class Peer:
         return _OPERATIONS[operation](*arguments)
 
     def send(self, operation: str, arguments: Any) -> None:
-        trees = [self._argument_tree(argument) for argument in arguments]
-        changed = [tree for number in list(self._shared) if (tree := self._change(number))]
+        earlier = list(self._shared)  # those that the arguments add have had no time to change
+        trees = list(map(self._argument_tree, arguments))
+        changed = list(filter(None, map(self._change, earlier)))
         self.transmit(wire.dumps([operation, trees, changed, self.remarks()]))
 
     def parse(self, message: bytes) -> list[Any]:
@@ -135,7 +136,7 @@ class Peer:
 
     def _argument_tree(self, value: Any) -> Any:
         tree = self._tree(value)
-        if not _is_mutable(value) or id(value) in self._numbers:
+        if tree is value or not _is_mutable(value) or id(value) in self._numbers:
             return tree
         known = (number for number, (container, _) in self._shared.items() if container is value)
         number = next(known, 0) or self._new_number()

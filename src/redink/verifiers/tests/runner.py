@@ -27,8 +27,11 @@ WHOLE = b"whole"  # asks for the result of which only a fingerprint was sent
 MAX_OUTPUT = 16 << 20
 _OWN_FRAMES = 40  # those below the answer's, which must not use up its depth of recursion
 _RECORDED_WRITES = 1000
-_REHEARSAL = "def f(xs):\n    for x in xs:\n        if x > len(xs): return [x + 1]"
-_REHEARSED_CODE = marshal.dumps(compile(_REHEARSAL, FILE, "exec"))
+_REHEARSED_NAME = "f"
+_REHEARSAL = compile("def f(xs):\n    for x in xs:\n        if x > len(xs): return [x + 1]", FILE, "exec")
+_REHEARSED_CALLS = marshal.dumps(
+    ("calls", _REHEARSAL, [], False, [_REHEARSED_NAME, [marshal.dumps([[0, 9]])], False])
+)
 
 
 def warm_up() -> None:
@@ -54,21 +57,9 @@ def _ready_runner() -> "_Runner":
 def run_answer(channel: Channel) -> None:
     runner = _ready_runner()
     # Most of a small answer's time goes on copying the pages that it touches. Touch them while still a spare.
-    runner.rehearse()
+    runner.run(_REHEARSED_CALLS)
     runner.channel = channel
-    message = channel.receive()
-    style, program, prelude, traced, details = marshal.loads(message)
-    runner.take(program, prelude, "__main__" if style == "script" else "solution")
-    if b"random" in message:
-        importlib.import_module("random").seed(0)
-    if traced:
-        runner.watch.count_steps(runner.stop)
-    styles: dict[str, Callable[..., None]] = {
-        "asserts": runner.serve_tests,
-        "calls": runner.make_calls,
-        "script": runner.run_script,
-    }
-    styles[style](*details)
+    runner.run(channel.receive())
 
 
 class _Runner(Peer):
@@ -87,16 +78,27 @@ class _Runner(Peer):
         self._capturing = False
         self._printed = ""
 
-    def take(self, program: str | types.CodeType, prelude: list[str], name: str) -> None:
-        self._program, self._prelude = program, prelude
-        self._module.__name__ = name
+    def run(self, message: bytes) -> None:
+        style, self._program, self._prelude, traced, details = marshal.loads(message)
+        self.namespace.pop(_REHEARSED_NAME, None)
+        self._module.__name__ = name = "__main__" if style == "script" else "solution"
         sys.modules[name] = self._module
+        if b"random" in message:
+            importlib.import_module("random").seed(0)
+        if traced:
+            self.watch.count_steps(self.stop)
+        styles: dict[str, Callable[..., None]] = {
+            "asserts": self.serve_tests,
+            "calls": self.make_calls,
+            "script": self.run_script,
+        }
+        styles[style](*details)
 
     def rehearse(self) -> None:
-        self.take(marshal.loads(_REHEARSED_CODE), [], "solution")
-        self.reply(lambda: self.load_names(["f"]))
+        self.run(_REHEARSED_CALLS)
+        self.reply(lambda: self.load_names([_REHEARSED_NAME]))
         operation, arguments, _, _ = self.parse(b'["call",[{"tuple":[]},[0,9]],[],false]')
-        self.serve(operation, [self.namespace.pop("f"), *arguments])
+        self.serve(operation, [self.namespace[_REHEARSED_NAME], *arguments])
         self._shared.clear()
 
     def transmit(self, message: bytes) -> None:
@@ -202,7 +204,7 @@ class _Runner(Peer):
             places = self.watch.traceback(error) or ([place] if place else _definition(function))
             error.__traceback__ = None
             head, body = wire.dumps([places, [type(error).__name__, str(error)]]), b""
-        self.channel.send(b"%b\n%b" % (head, body))
+        self.transmit(b"%b\n%b" % (head, body))
 
     def run_script(self, given: bytes) -> None:
         """Reply with the output, and the place of each early write beside the lines finished by then."""

@@ -1,7 +1,7 @@
 """The `tests` reward as the trainer's process sees it."""
 
 import marshal
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, cast
@@ -76,17 +76,29 @@ class _TestsVerifier(Verifier):
 
     def _judge(self, attempt: Attempt, program: str) -> Report:
         tests = plan(attempt.task)
-        calls = [(tuple(c), tuple(known or self._reference(tests, c))) for c, known in tests.calls]
         # EvalPlus runs a solution with nothing around it, and so must we to agree with it.
         with_starter = not (attempt.is_program or tests.base)
         sources = tuple(tests.sources)
-        job = Job(program, self._timeout, sources, with_starter, calls, tests.scripts, tests.atol, tests.base)
-        return Report(*self._run(job))
+        job = Job(program, self._timeout, sources, with_starter, [], tests.scripts, tests.atol, tests.base)
+
+        def run(reference: Callable[[Plan, Cases], Expected]) -> Any:
+            calls = [(tuple(cases), tuple(known or reference(tests, cases))) for cases, known in tests.calls]
+            return self._run(job._replace(calls=calls))
+
+        # A task's results can come to 100 MB, which few answers need.
+        return Report(*run(self._abridged_reference) or run(self._reference))
+
+    def _abridged_reference(self, tests: Plan, cases: Cases) -> Expected:
+        identity = "abridged", _identity(tests, cases)
+        return self._expected.get(
+            identity, lambda: self._reference(tests, cases).abridged(), on_disk=cases.is_evalplus
+        )
 
     def _reference(self, tests: Plan, cases: Cases) -> Expected:
         job = Job(None, self._timeout, tuple(tests.sources), False, [(tuple(cases), None)], [], 0.0)
-        identity = tests.sources.solution, tests.sources.setup, tuple(cases)
-        return self._expected.get(identity, partial(self._compute, job), on_disk=cases.is_evalplus)
+        return self._expected.get(
+            _identity(tests, cases), partial(self._compute, job), on_disk=cases.is_evalplus
+        )
 
     def _compute(self, job: Job) -> Expected:
         try:
@@ -123,6 +135,11 @@ class _TestsVerifier(Verifier):
             message=report.message,
             tests=tests,
         )
+
+
+def _identity(tests: Plan, cases: Cases) -> Any:
+    """All that the reference's results depend on."""
+    return tests.sources.solution, tests.sources.setup, tuple(cases)
 
 
 def _program(attempt: Attempt) -> Assembly | None:

@@ -29,7 +29,10 @@ _SCALARS: dict[type, Other] = {
     complex: complex,
 }
 _FACTORIES = {kind.__name__: kind for kind in (int, float, str, list, set, dict)}
-_write_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+# JSONEncoder would build this anew for each message, which takes longer than writing a small one.
+_write_json = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, json.JSONEncoder().default, json.encoder.encode_basestring, None, ":", ",", False, False, True
+)
 
 
 class Opaque:
@@ -100,7 +103,7 @@ def fingerprint(value: Any) -> bytes | None:
 
 
 def dumps(tree: Any) -> bytes:
-    return _write_json(tree).encode(errors="surrogatepass")
+    return "".join(_write_json(tree, 0)).encode(errors="surrogatepass")
 
 
 def reader(extra: Readers | None = None) -> Callable[[bytes], Any]:
@@ -111,8 +114,8 @@ def reader(extra: Readers | None = None) -> Callable[[bytes], Any]:
         [(tag, body)] = tagged.items()
         return readers[tag](body)
 
-    decode = json.JSONDecoder(object_hook=untag).decode
-    return lambda message: decode(message.decode(errors="surrogatepass"))
+    decode = json.JSONDecoder(object_hook=untag).raw_decode
+    return lambda message: decode(message.decode(errors="surrogatepass"))[0]
 
 
 def _items(values: Iterable[Any], other: Other) -> list[Any]:
