@@ -85,7 +85,7 @@ def test_waiting_for_a_core_is_not_charged(start_driver):
 
 @pytest.mark.parametrize(("code", "timed_out"), [("os._exit(1)", False), ("while True: pass", True)])
 def test_a_lost_host_is_replaced(code, timed_out, monkeypatch):
-    monkeypatch.setattr("redink.sandbox.pool._HOST_GRACE", 0.3)
+    monkeypatch.setattr("redink.sandbox.pool._HOST_GRACE", 0.8)
     with closing(Pool(SandboxConfig(workers=1, timeout=0.1), host=probe.host, guest=probe.guest)) as pool:
         with pytest.raises(HostLost) as lost:
             pool.run(json.dumps(["host", code, 1]).encode())

@@ -1,8 +1,11 @@
 """Scores, statuses, the four styles of test, and bad input."""
 
+import re
+
 import pytest
 
 from redink.errors import InputError
+from redink.records import Attempt, Task
 
 SAME = "def f(x): return x"
 LOOPS = "def f(x):\n    while x < 0: pass\n    return x"
@@ -270,3 +273,14 @@ def test_unconfined_grading_gives_the_same_verdicts(hasty, make_grader):
     unconfined = make_grader(confine=False, timeout=0.25)
     tests = ["assert f(1) == 1", "assert f(2) == 1", "assert f(-1)", "assert f('')"]
     assert unconfined(LOOPS, *tests) == hasty(LOOPS, *tests)
+
+
+def test_the_task_with_the_slowest_reference_starts_first_and_verdicts_keep_their_order(grade):
+    def attempt(seconds):
+        solution = f"import time\ndef f(): time.sleep({seconds}); return 0"
+        task = Task(id="task", prompt="", data={"solution": solution, "entry_point": "f", "inputs": [[]]})
+        return Attempt(task=task, answer="import time\ndef f(): return time.time_ns()", is_program=True)
+
+    verdicts = grade.verifier.grade([*(attempt(0) for _ in range(40)), attempt(0.2)])
+    started = [int(re.search(r"returned (\d+)", verdict.message)[1]) for verdict in verdicts]
+    assert started[-1] < sorted(started)[30]  # not [0]: two threads race for the worker

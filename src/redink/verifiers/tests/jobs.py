@@ -92,6 +92,11 @@ def _is_idle(body: list[ast.stmt]) -> bool:
     return all(isinstance(node, idle) for node in suite.with_its_tests_called(body))
 
 
+def has_reference(task: Task) -> bool:
+    """Whether some expected results come from running the task's solution."""
+    return bool(task.data.get("inputs") or task.data.get("base_input"))
+
+
 def plan(task: Task) -> Plan:
     data = task.data
     text = {name: data.get(name) or "" for name in ("check", "setup", "starter", "solution", "entry_point")}

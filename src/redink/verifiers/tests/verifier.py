@@ -4,7 +4,7 @@ import marshal
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from redink.config import SandboxConfig
 from redink.errors import InputError, suggest
@@ -16,7 +16,7 @@ from redink.verifiers.tests.assembly import Assembly, assemble
 from redink.verifiers.tests.asserts import IN_SETUP
 from redink.verifiers.tests.calls import Cases, Expected
 from redink.verifiers.tests.expected import ExpectedResults
-from redink.verifiers.tests.jobs import Plan, check_task, plan
+from redink.verifiers.tests.jobs import Plan, check_task, has_reference, plan
 from redink.verifiers.tests.judge import Job, Report, judge
 from redink.verifiers.tests.outcome import TaskFault
 from redink.verifiers.tests.runner import run_answer
@@ -31,6 +31,17 @@ def make_tests_verifier(options: Mapping[str, Any], sandbox: SandboxConfig) -> V
     if not isinstance(share, bool):
         raise InputError(f"The 'tests' reward's option 'partial' must be true or false, not {share!r}.")
     return _TestsVerifier(sandbox, partial=share)
+
+
+class _Preview(NamedTuple):
+    """What is worked out once for all of a batch's answers to a task with a reference."""
+
+    tests: Plan | None = None
+    seconds: float = 0.0  # that the reference takes
+    problem: str = ""
+
+
+_NO_PREVIEW = _Preview()
 
 
 class _TestsVerifier(Verifier):
@@ -49,23 +60,47 @@ class _TestsVerifier(Verifier):
         # A group often holds one answer several times.
         keys = [(id(a.task), a.answer, a.truncated, a.is_program) for a in attempts]
         distinct = dict(zip(keys, attempts, strict=True))
-        programs = map(_program, distinct.values())  # in this thread: parsing changes the warning filters
-        graded = self._threads.map(self._grade_one, distinct.values(), programs)
-        verdicts = dict(zip(distinct, graded, strict=True))
-        return [verdicts[key] for key in keys]
+        # In this thread, since parsing changes the warning filters.
+        programs = {key: _program(attempt) for key, attempt in distinct.items()}
+        tasks = {id(a.task): a.task for key, a in distinct.items() if programs[key] and has_reference(a.task)}
+        previews = dict(zip(tasks, self._threads.map(self._preview, tasks.values()), strict=True))
+
+        def preview(key: Any) -> _Preview:
+            return previews.get(id(distinct[key].task), _NO_PREVIEW)
+
+        # Slow tasks first, or one of them would be left running at the end beside idle workers.
+        futures = {
+            key: self._threads.submit(self._grade_one, distinct[key], programs[key], preview(key))
+            for key in sorted(distinct, key=lambda key: -preview(key).seconds)
+        }
+        try:
+            return [futures[key].result() for key in keys]
+        finally:
+            for future in futures.values():  # after Ctrl-C
+                future.cancel()
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._pool.close()
         self._threads.shutdown()
 
-    def _grade_one(self, attempt: Attempt, program: Assembly | None) -> Verdict:
+    def _preview(self, task: Task) -> _Preview:
+        try:
+            tests = plan(task)
+            results = [self._abridged_reference(tests, cases) for cases, known in tests.calls if not known]
+        except TaskFault as error:
+            return _Preview(problem=str(error))
+        return _Preview(tests, sum(sum(expected.seconds) for expected in results))
+
+    def _grade_one(self, attempt: Attempt, program: Assembly | None, preview: _Preview) -> Verdict:
         if len(attempt.answer) > MAX_ANSWER:
             return _failed(attempt, "error", f"the answer is longer than {MAX_ANSWER:,} characters")
         if program is None:
             return _failed(attempt, "no_answer", "the answer holds no program")
+        if preview.problem:
+            return fault(f"task {attempt.task.id}: {preview.problem}")
         try:
-            report = self._judge(attempt, program.text)
+            report = self._judge(attempt, program.text, preview.tests or plan(attempt.task))
         except TaskFault as error:
             return fault(f"task {attempt.task.id}: {error}")
         except HostLost as error:
@@ -74,8 +109,7 @@ class _TestsVerifier(Verifier):
             return fault(f"task {attempt.task.id}: {'its setup did not finish' if error.note else error}")
         return self._verdict(attempt, program, report) if report.statuses else fault("the task has no tests")
 
-    def _judge(self, attempt: Attempt, program: str) -> Report:
-        tests = plan(attempt.task)
+    def _judge(self, attempt: Attempt, program: str, tests: Plan) -> Report:
         # EvalPlus runs a solution with nothing around it, and so must we to agree with it.
         with_starter = not (attempt.is_program or tests.base)
         sources = tuple(tests.sources)
