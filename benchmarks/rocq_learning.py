@@ -3,7 +3,7 @@
     python benchmarks/rocq_learning.py --out runs/rocq-learning [--seed 0] [--minif2f FOLDER]
 
 Every proof that counts is audited and replayed in a fresh compiler. Finished stages are kept, so the same
-command goes on after an interruption. To choose settings, use `--split valid`, which leaves the test split unseen.
+command goes on after an interruption. Choose settings with `--split valid`, never on the test split.
 """
 
 import argparse

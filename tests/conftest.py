@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,12 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("needs the public data sets in ../shared/data")
     return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def coq():
+    if not (shutil.which("coqc") and (shutil.which("coqidetop.opt") or shutil.which("coqidetop"))):
+        pytest.skip("needs Coq: apt install coq libcoq-coquelicot")
 
 
 @pytest.fixture(scope="session")

@@ -28,13 +28,24 @@ def load_recipe(recipe: Recipe, overrides: Sequence[str] = (), **keys: Any) -> C
 def apply_overrides(section: type[SectionT], base: Mapping[str, Any], overrides: Sequence[str]) -> SectionT:
     values = dict(base)
     for override in overrides:
-        values = merge(values, _parse_override(override))
+        values = merge(values, parse_override(override))
     try:
         return section.model_validate(values)
     except ValidationError as error:
         # A misspelt key also shows up as a missing one; the misspelling is the cause.
         problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         raise InputError(_explain(section, problem)) from None
+
+
+def as_yaml(config: Config) -> str:
+    """The keys that were set, as a recipe file would hold them."""
+    keys = config.model_dump(mode="json", exclude_unset=True)
+    return yaml.dump(keys, Dumper=_Dumper, sort_keys=False, default_flow_style=None, width=100).rstrip()
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, '"' if "\n" in value else style)  # on one line
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -78,11 +89,11 @@ def _read(recipe: Recipe, chain: tuple[Path, ...]) -> dict[str, Any]:
     if isinstance(recipe, Mapping):
         values = dict(recipe)
     else:
-        path = _find(str(recipe), chain[-1].parent if chain else Path())
+        path = find_recipe(str(recipe), chain[-1].parent if chain else Path())
         if path in chain:
             raise InputError(f"{path} extends itself; remove one `extends` from the cycle.")
         chain = (*chain, path)
-        values = _anchor_paths(_read_yaml(path), path.parent)
+        values = _anchor_paths(read_yaml(path), path.parent)
         if path.with_name("run.json").is_file():
             _forget_dependent_defaults(values)
     parent = values.pop("extends", None)
@@ -97,7 +108,7 @@ def _forget_dependent_defaults(values: dict[str, Any]) -> None:
             values[name] = {k: v for k, v in values[name].items() if k not in section or v != section[k]}
 
 
-def _find(name: str, folder: Path) -> Path:
+def find_recipe(name: str, folder: Path) -> Path:
     built_in = {name: path for domain in domains().values() for name, path in domain.recipes.items()}
     if name in built_in:
         return built_in[name]
@@ -108,7 +119,7 @@ def _find(name: str, folder: Path) -> Path:
     raise InputError(f"No recipe file or built-in recipe is named '{name}'. {suggest(name, built_in)}")
 
 
-def _read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_RECIPE_BYTES:
             raise InputError(f"{path} is over 1 MB, too large for a recipe. Tasks go in `data=FILE`.")
@@ -162,7 +173,7 @@ def _anchor_paths(value: Any, folder: Path, key: str = "") -> Any:
     return value
 
 
-def _parse_override(override: str) -> dict[str, Any]:
+def parse_override(override: str) -> dict[str, Any]:
     key, equals, text = override.partition("=")
     if not equals or not all(key.split(".")):
         raise InputError(f"'{override}' is not an override. Write key=value, such as optim.lr=1e-4.")

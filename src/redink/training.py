@@ -1,11 +1,12 @@
 """`redink.train`. What can be refused without torch is refused before torch is imported."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from redink.compat import rl_rocq
 from redink.config import Config, uses_critic
 from redink.errors import InputError
 from redink.recipes import Recipe, load_recipe
@@ -40,7 +41,7 @@ def train(
         if recipe is not None:
             raise InputError("A run resumes by its own recipe. Leave the recipe out, or start a new run.")
         return _resume(RunFolder.open(resume), overrides, keys, callback)
-    config = load_recipe({} if recipe is None else recipe, overrides, **keys)
+    config = open_recipe(recipe, overrides, keys)
     lifecycle.refuse_if_taken(RunFolder(config.out or Path("runs", "new", "folder")))
 
     from redink.learn import runner
@@ -49,6 +50,13 @@ def train(
         config, Path(recipe).stem if isinstance(recipe, str | Path) else "run", callback
     )
     return Result(path=run.path, summary=summary)
+
+
+def open_recipe(recipe: Recipe | None, overrides: Sequence[str], keys: Mapping[str, Any]) -> Config:
+    """One of ours, or RL-rocq's Hydra file, whose translation is printed."""
+    if path := rl_rocq.hydra_file(recipe):
+        return rl_rocq.load_hydra_recipe(path, overrides, keys)
+    return load_recipe({} if recipe is None else recipe, overrides, **keys)
 
 
 def _resume(

@@ -3,13 +3,15 @@
 import gzip
 import hashlib
 import http.server
+import io
+import tarfile
 import threading
 
 import pytest
 
 from redink import InputError, registry
 from redink.data import load_tasks
-from redink.data.download import cache_path, cached
+from redink.data.download import cache_path, cached, digest_of_files
 from redink.registry import Benchmark, Download
 
 CONTENT = b'{"id": "a", "prompt": "Write f.", "tests": ["assert f()"]}\n'
@@ -52,6 +54,23 @@ def test_a_benchmark_is_fetched_once(server, monkeypatch):
     monkeypatch.setattr(registry, "benchmarks", lambda: {"tiny": entry})
     assert [[task.id for task in load_tasks("builtin:tiny")] for _ in range(2)] == [["a"], ["a"]]
     assert server.requests == ["/tasks.jsonl.gz", "/assets/tasks.jsonl.gz"]
+
+
+def test_an_archive_gives_its_splits(server, monkeypatch):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        for name in ("repo/test/tasks.jsonl", "repo/tools/other.jsonl"):
+            member = tarfile.TarInfo(name)
+            member.size = len(CONTENT)
+            archive.addfile(member, io.BytesIO(CONTENT))
+    server.body, url = packed.getvalue(), server.download.url.replace(".jsonl.gz", ".tar.gz")
+    with pytest.raises(InputError, match="not the published file"):
+        cached(Download(url=url, sha256=digest_of_files({"test/tasks.jsonl": b"other"})))
+    source = Download(url=url, sha256=digest_of_files({"test/tasks.jsonl": CONTENT}))
+    monkeypatch.setattr(
+        registry, "benchmarks", lambda: {"tiny": (None, Benchmark(name="tiny", source=source))}
+    )
+    assert [(task.id, task.split) for task in load_tasks("builtin:tiny")] == [("a", "test")]
 
 
 def test_a_damaged_copy_is_fetched_again(server):

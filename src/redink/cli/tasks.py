@@ -8,7 +8,7 @@ import typer
 from redink.errors import InputError, suggest
 
 
-def tasks(suite: Annotated[str, typer.Argument(metavar="SUITE", help="Such as python.")]) -> None:
+def tasks(suite: Annotated[str, typer.Argument(metavar="SUITE", help="python, robot or rocq.")]) -> None:
     """Write a built-in suite to standard output as JSON Lines."""
     from redink.registry import suites
 

@@ -9,7 +9,15 @@ import typer
 from redink.errors import InputError
 from redink.terminal import printable
 
-_RECIPE = "A built-in recipe (quickstart, python) or a YAML file, then key=value overrides."
+_RECIPE = "A built-in recipe (quickstart, python, robot, rocq) or a YAML file, then key=value overrides."
+
+ConfigName = Annotated[
+    str | None, typer.Option("--config-name", "-cn", metavar="NAME", help="One of RL-rocq's Hydra files.")
+]
+ConfigPath = Annotated[
+    Path | None,
+    typer.Option("--config-path", "-cp", metavar="FOLDER", help="Where that file is. Default: conf."),
+]
 
 
 def train(
@@ -17,12 +25,14 @@ def train(
         list[str] | None, typer.Argument(metavar="RECIPE [key=value ...]", help=_RECIPE)
     ] = None,
     resume: Annotated[Path | None, typer.Option(metavar="RUN", help="Continue this run.")] = None,
+    config_name: ConfigName = None,
+    config_path: ConfigPath = None,
 ) -> None:
     """Train a model by a recipe, or continue a run."""
     from redink import training
     from redink.runs.display import describe_summary
 
-    recipe, overrides = _split(arguments or [])
+    recipe, overrides = _recipe_and_overrides(arguments or [], config_name, config_path)
     if recipe is None and resume is None and not overrides:
         raise InputError("Name a recipe, as in: redink train quickstart")
     result = training.train(recipe, overrides, resume=resume)
@@ -32,13 +42,19 @@ def train(
 
 
 def check(
-    arguments: Annotated[list[str], typer.Argument(metavar="RECIPE [key=value ...]", help=_RECIPE)],
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="RECIPE [key=value ...]", help=_RECIPE)
+    ] = None,
+    config_name: ConfigName = None,
+    config_path: ConfigPath = None,
 ) -> None:
     """Try a recipe without training: its data, its rewards, its signal and its cost."""
-    from redink.recipes import load_recipe
+    from redink.training import open_recipe
 
-    recipe, overrides = _split(arguments)
-    config = load_recipe(recipe or {}, overrides)
+    recipe, overrides = _recipe_and_overrides(arguments or [], config_name, config_path)
+    if recipe is None and not overrides:
+        raise InputError("Name a recipe, as in: redink check quickstart")
+    config = open_recipe(recipe, overrides, {})
 
     from redink.learn import preflight
 
@@ -50,6 +66,22 @@ def check(
 
     preflight.check(config, say)
     raise typer.Exit(0 if all(findings) else 1)
+
+
+def _recipe_and_overrides(
+    arguments: list[str], config_name: str | None, folder: Path | None
+) -> tuple[str | None, list[str]]:
+    from redink.compat.rl_rocq import is_hydra_override, named_config
+
+    recipe, overrides = _split(arguments)
+    if not (config_name or folder or (recipe is None and any(map(is_hydra_override, overrides)))):
+        return recipe, overrides
+    if recipe is not None:  # Hydra's main file, or its folder, says where the others are
+        place = Path(recipe).expanduser()
+        if folder is not None or not place.exists():
+            raise InputError(f"The recipe is named twice. Leave out {recipe}, or the --config options.")
+        folder = place if place.is_dir() else place.parent
+    return str(named_config(config_name or "config", folder)), overrides
 
 
 def _split(arguments: list[str]) -> tuple[str | None, list[str]]:

@@ -5,11 +5,14 @@ import hashlib
 import http.client
 import io
 import os
+import tarfile
 import tempfile
 import urllib.request
 import zlib
-from pathlib import Path
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
 
+from redink.data.splits import split_named
 from redink.errors import InputError
 from redink.registry import Download
 from redink.terminal import note
@@ -27,15 +30,36 @@ def cached(download: Download) -> Path:
     """The file in the cache, fetched first if it is missing or damaged."""
     path = cache_path(download)
     try:
-        if path.is_file() and _digest(path.read_bytes()) == download.sha256:
+        if path.is_file() and _digest(download, path.read_bytes()) == download.sha256:
             return path
         _store(path, _fetch(download))
     except OSError as error:
-        raise InputError(
-            f"cannot keep the download in {path.parent}: {error.strerror}. "
-            "Set XDG_CACHE_HOME to a folder that you can write to."
-        ) from None
+        raise _cannot_keep(path, error) from None
     return path
+
+
+def is_archive(download: Download) -> bool:
+    return download.url.endswith(".tar.gz")
+
+
+def unpacked(download: Download) -> Path:
+    """The folder in the cache that holds an archive's splits."""
+    archive = cached(download)
+    folder = archive.with_name("unpacked")
+    try:
+        for name, content in _split_files(archive.read_bytes()).items():  # the digest vouches for the names
+            if not (folder / name).is_file() or (folder / name).read_bytes() != content:
+                _store(folder / name, content)
+    except OSError as error:
+        raise _cannot_keep(archive, error) from None
+    return folder
+
+
+def _cannot_keep(path: Path, error: OSError) -> InputError:
+    return InputError(
+        f"cannot keep the download in {path.parent}: {error.strerror}. "
+        "Set XDG_CACHE_HOME to a folder that you can write to."
+    )
 
 
 def _fetch(download: Download) -> bytes:
@@ -49,7 +73,7 @@ def _fetch(download: Download) -> bytes:
         raise InputError(
             f"cannot download {download.url}: {cause}. Check the connection, or {by_hand}."
         ) from None
-    if _digest(content) != download.sha256:
+    if _digest(download, content) != download.sha256:
         raise InputError(
             f"what came from {download.url} is not the published file: it was cut off or changed. "
             f"Try again, or {by_hand}."
@@ -66,11 +90,33 @@ def _store(path: Path, content: bytes) -> None:
         partial.replace(path)
 
 
-def _digest(content: bytes) -> str | None:
-    """Of the unpacked content: the same file gzipped again has other bytes."""
-    if content.startswith(b"\x1f\x8b"):
-        try:
-            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_DOWNLOAD_BYTES)
-        except (OSError, EOFError, zlib.error):
-            return None
-    return hashlib.sha256(content).hexdigest()
+def _digest(download: Download, content: bytes) -> str | None:
+    """Of the unpacked content: the same files packed again have other bytes."""
+    try:
+        if is_archive(download):
+            return digest_of_files(_split_files(content))
+        return hashlib.sha256(_gunzipped(content)).hexdigest()
+    except (OSError, EOFError, zlib.error, tarfile.TarError):
+        return None
+
+
+def digest_of_files(files: Mapping[str, bytes]) -> str:
+    """That of the list which `sha256sum` prints for them, in name order."""
+    lines = (f"{hashlib.sha256(files[name]).hexdigest()}  {name}\n" for name in sorted(files))
+    return hashlib.sha256("".join(lines).encode(errors="replace")).hexdigest()
+
+
+def _gunzipped(content: bytes) -> bytes:
+    is_packed = content.startswith(b"\x1f\x8b")
+    return gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_DOWNLOAD_BYTES) if is_packed else content
+
+
+def _split_files(content: bytes) -> dict[str, bytes]:
+    """Of a repository's archive, the files in the top folders that are named as splits."""
+    files = {}
+    with tarfile.open(fileobj=io.BytesIO(_gunzipped(content)), mode="r:") as archive:
+        for member in archive:
+            parts = PurePosixPath(member.name).parts[1:]
+            if member.isfile() and len(parts) == 2 and split_named(parts[0]):
+                files["/".join(parts)] = (archive.extractfile(member) or io.BytesIO()).read()
+    return files

@@ -40,11 +40,18 @@ def tasks_from(values: Iterable[Task | Mapping[str, Any]]) -> list[Task]:
     places: dict[str, str] = {}
     for index, value in enumerate(values):
         place = f"tasks, row {index + 1}"
-        task = value if isinstance(value, Task) else reader.read(as_row(value, place), str(index))
+        task = value if isinstance(value, Task) else reader.read(as_row(_fields(value), place), str(index))
         if isinstance(task, Task):
             _claim_id(task, place, places)
             tasks.append(task)
     return tasks
+
+
+def _fields(value: Any) -> Any:
+    """An object's attributes count as columns, as those of RL-rocq's records do."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return dataclasses.asdict(value)
+    return value if isinstance(value, Mapping) else getattr(value, "__dict__", value)
 
 
 def _claim_id(task: Task, place: str, places: dict[str, str]) -> None:

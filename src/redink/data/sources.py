@@ -6,7 +6,7 @@ from pathlib import Path
 
 from redink import registry
 from redink.config import Source
-from redink.data.download import cached
+from redink.data.download import cached, is_archive, unpacked
 from redink.data.files import ROW_SUFFIXES, TEXT_SUFFIX, files_under, locate, not_found, read_rows, suffix
 from redink.data.formats import is_task_row
 from redink.data.hub import is_hub_name, open_hub
@@ -28,7 +28,7 @@ class Part:
 def open_source(source: Source, notes: list[str]) -> list[Part]:
     name = source.source
     if name.startswith(BUILTIN):
-        return [Part(rows=_built_in_rows(name.removeprefix(BUILTIN), notes))]
+        return _built_in_parts(name.removeprefix(BUILTIN), notes)
     path = locate(name)
     if path is None:
         if not is_hub_name(name):
@@ -47,11 +47,11 @@ def open_source(source: Source, notes: list[str]) -> list[Part]:
     return _named_splits_only(name, parts, notes)
 
 
-def _built_in_rows(name: str, notes: list[str]) -> Iterator[Row]:
+def _built_in_parts(name: str, notes: list[str]) -> list[Part]:
     """A suite that we generate, or a benchmark from its publisher."""
     suites = registry.suites()
     if name in suites:
-        return rows_from(suites[name](), BUILTIN + name)
+        return [Part(rows=rows_from(suites[name](), BUILTIN + name))]
     downloads = {
         key: benchmark.source
         for key, (_, benchmark) in registry.benchmarks().items()
@@ -59,7 +59,9 @@ def _built_in_rows(name: str, notes: list[str]) -> Iterator[Row]:
     }
     if name not in downloads:
         raise InputError(f"there is no built-in source '{name}'. {suggest(name, [*suites, *downloads])}")
-    return _file_rows(cached(downloads[name]), notes)
+    if is_archive(downloads[name]):
+        return _folder_parts(unpacked(downloads[name]), notes)
+    return [Part(rows=_file_rows(cached(downloads[name]), notes))]
 
 
 def _folder_parts(folder: Path, notes: list[str]) -> list[Part]:
@@ -73,7 +75,9 @@ def _folder_parts(folder: Path, notes: list[str]) -> list[Part]:
     parts = []
     for path in paths:
         relative = path.relative_to(folder)
-        split = next(filter(None, map(split_named, relative.parts)), None)
+        # A source file is named after what it holds, and eval_expr.v is no evaluation split.
+        is_own_name = suffix(path) in registry.readers() and not path.stem.isalpha()
+        split = next(filter(None, map(split_named, relative.parts[: -1 if is_own_name else None])), None)
         parts.append(Part(rows=_file_rows(path, notes), label=relative.as_posix(), split=split))
     return parts
 

@@ -28,7 +28,6 @@ def _confine(order: dict[str, Any], parent: int) -> None:
     kernel.die_with(parent)
     kernel.forbid_new_privileges()
     rules = landlock.make_ruleset([], [os.devnull, order["folder"]], runnable=order["installed"])
-    seccomp.syscalls._EXEC += " arch_prctl:158:-"  # type: ignore[attr-defined]
     calls = seccomp.Filter(may_exec=True)
     kernel.set_capabilities(kernel.capabilities_to_keep())
     landlock.enforce(rules)

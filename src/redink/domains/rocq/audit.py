@@ -1,9 +1,9 @@
 """Which axioms a proof rests on, by their full names."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
-from redink.domains.rocq.prover import Prover, ProverLost, State
+from redink.domains.rocq.prover import Prover, ProverLost
 from redink.domains.rocq.prover.interface import LOADING_SECONDS
 from redink.domains.rocq.prover.session import Refusal
 from redink.domains.rocq.theorems import NAME, REQUIRE, Theorem
@@ -21,16 +21,22 @@ STANDARD_AXIOMS = frozenset(
 )
 
 _CLOSED = "Closed under the global context"
-_EVERYTHING = "redink_everything_assumed"
+_TOGETHER = "redink_audited_together"
 _QUALIFIED = rf"{NAME}(?:\.{NAME})*"
 _STANDARD_LIBRARY = ("Coq.", "Stdlib.", "Corelib.")
-# Sentences that can neither assume anything nor switch off a check.
 _HARMLESS = re.compile(
     r"(?:Local\s+)?(?:Import|Export|Open\s+Scope|Close\s+Scope|Notation|Infix|Inductive|Unset \w+ Cache)\b"
     r"|(?:Definition|Fixpoint)\b.*:=",
     re.DOTALL,
 )
-_ASSUMES = re.compile(r"(?:(?:Local|Global)\s+)?(?:Axioms?|Parameters?|Variables?|Hypothes[ie]s)\b(.*)", re.S)
+_ASSUMES = re.compile(
+    r"(?:(?:Local|Global)\s+)?(?:Axioms?|Parameters?|Variables?|Hypothes[ie]s)\b(.*)", re.DOTALL
+)
+
+
+def assumes_nothing(theorem: Theorem) -> bool:
+    """Whether the header's own sentences are all of kinds that declare no axiom and switch off no check."""
+    return all(REQUIRE.match(sentence) or _HARMLESS.match(sentence) for sentence in theorem.header)
 
 
 class Auditor:
@@ -42,23 +48,36 @@ class Auditor:
 
     def header_is_clean(self, prover: Prover, theorem: Theorem) -> bool:
         """Whether tactics, which can load and declare nothing, have no forbidden axiom within reach."""
-        if not all(REQUIRE.match(sentence) or _HARMLESS.match(sentence) for sentence in theorem.header):
+        if not assumes_nothing(theorem):
             return False
         if theorem.imports not in self._clean_imports:
+            prover.session.allow(LOADING_SECONDS)
             self._clean_imports[theorem.imports] = self._libraries_are_clean(prover, theorem.header)
         return self._clean_imports[theorem.imports]
 
-    def objection(self, prover: Prover, finished: State) -> str | None:
-        """What is wrong with the assumptions of a proof that `Qed` has accepted."""
-        theorem = finished.theorem
-        return self._audit(prover, (*finished.document, "Qed."), theorem.name, _declared(theorem))
+    def objection(self, prover: Prover, document: Sequence[str], theorem: Theorem) -> str | None:
+        """What is wrong with the assumptions of the theorem that `document` proves."""
+        return self._audit(prover, document, theorem.name, _declared(theorem))
 
-    def _audit(self, prover: Prover, document: Sequence[str], subject: str, declared: set[str]) -> str | None:
+    def allows(self, prover: Prover, document: Sequence[str], names: Iterable[str]) -> bool:
+        """Whether none of these rests on a forbidden axiom. One audit of all walks each library once."""
+        uses = "".join(f"let _ := @{name} in " for name in names)
+        document = (*document, f"Definition {_TOGETHER} := {uses}tt.")
+        try:
+            prover.session.goals(document)
+        except Refusal:
+            return False
+        return self._audit(prover, document, _TOGETHER, ()) is None
+
+    def _audit(
+        self, prover: Prover, document: Sequence[str], subject: str, declared: Collection[str]
+    ) -> str | None:
         report = _ask(prover, document, f"Print Assumptions {subject}.").strip()
         if report == _CLOSED:
             return None
         if not report:
             raise ProverLost("the prover did not list the proof's assumptions")
+        own_file = _full_name(prover, document, subject).partition(".")[0]
         heading = ""
         # An entry starts at the margin, and the rest of its type is indented or starts with the colon.
         for entry in re.split(r"\n(?=[^\s:])", report):
@@ -68,8 +87,7 @@ class Auditor:
                 return f"the proof is not fully checked: {' '.join(entry.split())}"
             elif heading == "Axioms:":
                 name = _full_name(prover, document, named[1])
-                file = _full_name(prover, document, subject).partition(".")[0]
-                is_given = name.startswith(f"{file}.") and name.rpartition(".")[2] in declared
+                is_given = name.startswith(f"{own_file}.") and name.rpartition(".")[2] in declared
                 if name not in self._allowed and not is_given:
                     return f"the proof rests on {name}, which is assumed and not proved"
         return None
@@ -78,25 +96,17 @@ class Auditor:
         loaded = re.findall(rf"{NAME}(?:\.{NAME})+", _ask(prover, header, "Print Libraries."))
         if not loaded or not all(library.startswith(_STANDARD_LIBRARY) for library in loaded):
             return False  # another library may have switched off a check, which no search shows
+        # Most of what this finds stands for what a sealed module has proved, which the audit sees through.
         found = _ask(prover, header, "Search [ is:Axiom | is:Parameter | is:Conjecture | is:Primitive ].")
-        # Most of these only stand for what a sealed module has proved, which the audit sees through.
-        uses = "".join(
-            f"let _ := @{name} in " for name in re.findall(rf"^({_QUALIFIED}):", found, re.MULTILINE)
-        )
-        document = (*header, f"Definition {_EVERYTHING} := {uses}tt.")
-        try:
-            prover.session.goals(document)
-        except Refusal:
-            return False
-        return self._audit(prover, document, _EVERYTHING, set()) is None
+        return self.allows(prover, header, re.findall(rf"^({_QUALIFIED}):", found, re.MULTILINE))
 
 
 def _ask(prover: Prover, document: Sequence[str], query: str) -> str:
-    prover.session.allow(LOADING_SECONDS)
     try:
-        return "\n".join(prover.session.ask(document, query))
+        messages = prover.session.ask(document, query)
     except Refusal as error:
         raise ProverLost(f"the prover refused `{query}`: {error}") from None
+    return "\n".join(message for message in messages if not message.startswith("Fetching opaque proofs"))
 
 
 def _full_name(prover: Prover, document: Sequence[str], name: str) -> str:

@@ -38,7 +38,11 @@ def _read_row(row: Row, number: str) -> Task:
     name = row.id("name") or theorem.name
     data = row.without("prompt", "name", "code", "goal", "solution", "idea")
     data |= {"name": name, "code": code, "idea": row.optional_text("idea") or ""}
-    data |= {key: text for key in ("goal", "solution") if (text := row.optional_text(key))}
+    given = {
+        "goal": row.optional_text("goal"),
+        "solution": row.optional_text("solution") or row.optional_text("proof"),
+    }
+    data |= {key: text for key, text in given.items() if text}
     prompt = read_prompt(row) if row.get("prompt") is not None else code
     return Task(id=row.id("id", "task_id") or name, prompt=prompt, data=data, domain="rocq")
 

@@ -1,16 +1,21 @@
 """The `proof` reward."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from itertools import chain
+from typing import Annotated, Any
 
-from redink.config import Location, SandboxConfig, Section, Share
+from pydantic import BeforeValidator, Field
+
+from redink.config import Location, SandboxConfig, Section
 from redink.data.rows import brief
 from redink.domains.rocq.audit import Auditor
+from redink.domains.rocq.confirm import Confirmer, Objection, shared_header
 from redink.domains.rocq.progress import share_proved
 from redink.domains.rocq.prover import Prover, ProverLost, ProverPool, Rejected, State, Unavailable
 from redink.domains.rocq.prover.installation import HOW_TO_INSTALL, find_compiler
-from redink.domains.rocq.replay import replay
 from redink.domains.rocq.scripts import find_script
 from redink.domains.rocq.sentences import split_sentences
 from redink.domains.rocq.theorems import Theorem, read_theorem
@@ -20,25 +25,31 @@ from redink.registry import Dropped
 from redink.verifiers.options import Words, read_options
 from redink.verifiers.protocol import CUT_OFF, Verifier, failed
 
+_PARTIAL = 0.25  # the score that an unfinished proof can approach
 _MESSAGE_CHARS = 1000
+_MOST_IN_A_FILE = 128  # proofs that are confirmed together
+_PASSED = Verdict(score=1.0, passed=True)
+
+
+def _as_share(value: Any) -> Any:
+    return _PARTIAL * value if isinstance(value, bool) else value  # true or false, as `tests` takes it
 
 
 class ProofOptions(Section):
-    partial: Share = 0.25  # what an unfinished proof can approach; `false` reads as 0
+    partial: Annotated[float, BeforeValidator(_as_share), Field(ge=0, le=1)] = _PARTIAL
     strict: bool = False  # audit every proof, and replay it in a fresh compiler
     axioms: Words = []  # noqa: RUF012
     server: Location | None = None
+    server_file: Location | None = None  # any .v file on the server's machine, if that is not this one
 
 
 class ProofVerifier(Verifier):
     def __init__(self, options: Mapping[str, Any], sandbox: SandboxConfig) -> None:
-        if options.get("partial") is True:  # as `tests` spells it, and not a share of 1
-            options = {key: value for key, value in options.items() if key != "partial"}
         self._options = read_options("proof", ProofOptions, options)
-        self._sandbox = sandbox
         self._auditor = Auditor(self._options.axioms)
         self._compiler = find_compiler() if self._options.strict else None
-        self._pool = ProverPool(sandbox, self._options.server)
+        self._confirmer = Confirmer(self._auditor, self._compiler, sandbox)
+        self._pool = ProverPool(sandbox, self._options.server, self._options.server_file)
 
     def prepare(self, tasks: Sequence[Task]) -> None:
         super().prepare(tasks)
@@ -54,66 +65,73 @@ class ProofVerifier(Verifier):
         theorem_of(task)
 
     def grade(self, attempts: Sequence[Attempt]) -> list[Verdict]:
-        groups: dict[Theorem, dict[tuple[str, bool, bool], Attempt]] = {}
-        keys = [(theorem_of(a.task), (a.answer, a.truncated, a.is_program)) for a in attempts]
-        for (theorem, answer), attempt in zip(keys, attempts, strict=True):
-            groups.setdefault(theorem, {})[answer] = attempt
-        # One prover takes a theorem's answers, sorted so that their equal beginnings run once. With few
-        # theorems, several share them.
-        ways = max(self._pool.size // max(len(groups), 1), 1)
-        jobs = [
-            (theorem, answers)
-            for theorem, group in groups.items()
-            for way in range(ways)
-            if (answers := sorted(group)[way::ways])
-        ]
-
-        def work(prover: Prover, index: int) -> dict[Any, Verdict]:
-            theorem, answers = jobs[index]
-            verdicts = self._grade_group(prover, theorem, [groups[theorem][answer] for answer in answers])
-            return {(theorem, answer): verdict for answer, verdict in zip(answers, verdicts, strict=True)}
-
-        done = self._pool.map(work, [theorem for theorem, _ in jobs])
-        verdicts = {key: verdict for job in done for key, verdict in job.items()}
+        # A group often holds one answer several times.
+        keys = [(a.task.id, theorem_of(a.task), a.answer, a.truncated, a.is_program) for a in attempts]
+        distinct = dict(zip(keys, attempts, strict=True))
+        unique = list(distinct.values())
+        outcomes = self._try_all(unique)
+        verdicts = dict(zip(distinct, self._confirm(unique, outcomes), strict=True))
         return [verdicts[key] for key in keys]
 
     def close(self) -> None:
         self._pool.close()
 
-    def _grade_group(self, prover: Prover, theorem: Theorem, attempts: Sequence[Attempt]) -> list[Verdict]:
-        verdicts = []
+    def _try_all(self, attempts: Sequence[Attempt]) -> list[Verdict | State]:
+        """Each attempt's verdict or, where it has yet to be confirmed, the end of its proof."""
+        # One prover takes a theorem's answers, sorted so that their equal beginnings run once.
+        groups: dict[Theorem, list[int]] = defaultdict(list)
+        for index in sorted(range(len(attempts)), key=lambda index: attempts[index].answer):
+            groups[theorem_of(attempts[index].task)].append(index)
+        jobs = _share_out(groups.values(), math.ceil(len(attempts) / self._pool.size))
+        theorems = [theorem_of(attempts[job[0]].task) for job in jobs]
+
+        def work(prover: Prover, number: int) -> list[Verdict | State]:
+            return self._try_group(prover, theorems[number], [attempts[index] for index in jobs[number]])
+
+        outcomes = dict(zip(chain(*jobs), chain(*self._pool.map(work, theorems)), strict=True))
+        return [outcomes[index] for index in range(len(attempts))]
+
+    def _try_group(
+        self, prover: Prover, theorem: Theorem, attempts: Sequence[Attempt]
+    ) -> list[Verdict | State]:
+        outcomes = []
         for attempt in attempts:
             try:
-                verdicts.append(self._judge(prover, prover.start(theorem), attempt))
+                outcomes.append(self._try(prover, prover.start(theorem), attempt))
             except Unavailable as error:
                 message = f"{attempt.task.id} is unavailable, since its statement does not load: {error}"
                 return [fault(_shortened(message))] * len(attempts)
             except ProverLost as error:
-                verdicts.append(fault(f"task {attempt.task.id}: {error}"))
-        return verdicts
+                outcomes.append(fault(f"task {attempt.task.id}: {error}"))
+        return outcomes
 
-    def _judge(self, prover: Prover, state: State, attempt: Attempt) -> Verdict:
-        start, end = (0, len(attempt.answer)) if attempt.is_program else find_script(attempt.answer)
-        script = attempt.answer[start:end].rstrip()
+    def _try(self, prover: Prover, state: State, attempt: Attempt) -> Verdict | State:
+        start, script = _script_of(attempt)
         if next(split_sentences(script), None) is None:
             return CUT_OFF if attempt.truncated else failed("no_answer", "the answer holds no proof")
         try:
             state = prover.run(state, script)
             prover.finish(state)
         except Rejected as error:
-            return self._failure(
-                error, script, start, cut_off=attempt.truncated and end == len(attempt.answer)
-            )
-        if objection := self._objection(prover, state):
-            message = _shortened(objection)
-            return failed("wrong", message, _blame(start, _whole(script), message))
-        return Verdict(score=1.0, passed=True)
+            cut_off = attempt.truncated and not attempt.answer[start + len(script) :].strip()
+            return self._failure(error, script, start, cut_off=cut_off)
+        is_settled = not self._options.strict and self._auditor.header_is_clean(prover, state.theorem)
+        return _PASSED if is_settled else state
 
-    def _objection(self, prover: Prover, finished: State) -> str | None:
-        if not self._options.strict and self._auditor.header_is_clean(prover, finished.theorem):
-            return None
-        objection = self._auditor.objection(prover, finished)
-        return objection or (self._compiler and replay(finished, self._compiler, self._sandbox)) or None
+    def _confirm(self, attempts: Sequence[Attempt], outcomes: Sequence[Verdict | State]) -> list[Verdict]:
+        verdicts = {index: found for index, found in enumerate(outcomes) if isinstance(found, Verdict)}
+        proofs = {index: found for index, found in enumerate(outcomes) if isinstance(found, State)}
+        groups: dict[object, list[int]] = defaultdict(list)
+        for index, proof in proofs.items():
+            groups[shared_header(proof.theorem) or index].append(index)
+        jobs = _share_out(groups.values(), min(math.ceil(len(proofs) / self._pool.size), _MOST_IN_A_FILE))
+        objections = self._pool.map(
+            lambda prover, number: self._confirmer.objections(prover, [proofs[i] for i in jobs[number]]),
+            [proofs[job[0]].theorem for job in jobs],
+        )
+        for index, objection in zip(chain(*jobs), chain(*objections), strict=True):
+            verdicts[index] = _after_confirmation(attempts[index], objection)
+        return [verdicts[index] for index in range(len(attempts))]
 
     def _failure(self, error: Rejected, script: str, offset: int, *, cut_off: bool) -> Verdict:
         score = self._options.partial * share_proved(error.state)
@@ -124,6 +142,26 @@ class ProofVerifier(Verifier):
         message = _shortened(str(error))
         verdict = failed("truncated" if cut_off else error.status, message, _blame(offset, span, message))
         return replace(verdict, score=score)
+
+
+def _share_out(groups: Iterable[list[int]], most: int) -> list[list[int]]:
+    return [group[start : start + most] for group in groups for start in range(0, len(group), most)]
+
+
+def _script_of(attempt: Attempt) -> tuple[int, str]:
+    """Where the proof starts in the answer, and its text."""
+    start, end = (0, len(attempt.answer)) if attempt.is_program else find_script(attempt.answer)
+    return start, attempt.answer[start:end].rstrip()
+
+
+def _after_confirmation(attempt: Attempt, objection: Objection) -> Verdict:
+    if objection is None:
+        return _PASSED
+    if isinstance(objection, ProverLost):
+        return fault(f"task {attempt.task.id}: {objection}")
+    start, script = _script_of(attempt)
+    message = _shortened(objection)
+    return failed("wrong", message, _blame(start, _whole(script), message))
 
 
 def _whole(script: str) -> tuple[int, int]:
@@ -165,6 +203,7 @@ def screen(tasks: Sequence[Task], options: Mapping[str, Any], sandbox: SandboxCo
             return task  # no fault of the statement's
         return task if task.data.get("goal") else replace(task, data={**task.data, "goal": goal})
 
-    with ProverPool(sandbox, read_options("proof", ProofOptions, options).server) as pool:
+    settings = read_options("proof", ProofOptions, options)
+    with ProverPool(sandbox, settings.server, settings.server_file) as pool:
         pool.warm_up(min(theorems, key=lambda theorem: theorem.imports))
         return pool.map(load, theorems)

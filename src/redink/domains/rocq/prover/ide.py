@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 from xml.sax.saxutils import escape
@@ -11,11 +10,13 @@ from redink.config import SandboxConfig
 from redink.domains.rocq.prover.installation import HOW_TO_INSTALL, find_ide_server, launch
 from redink.domains.rocq.prover.session import (
     MAX_REPLY_BYTES,
+    Done,
     Goal,
     Goals,
     ProverLost,
     Refusal,
     out_of_time,
+    shared_length,
     too_much_output,
 )
 from redink.domains.rocq.theorems import REQUIRE
@@ -34,19 +35,13 @@ _HIGHLIGHTING = re.compile(r"</?(?:\w+\.[\w.]+|pp|_)>")
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
-class _Done(NamedTuple):
-    sentence: str
-    state: str
-    goals: Goals | None
-
-
 class IdeSession:
     """The prover holds one linear document, so going to another rewinds to where the two part."""
 
     def __init__(self, sandbox: SandboxConfig) -> None:
         self._server, self._sandbox = find_ide_server(), sandbox
         self._program: Program | None = None
-        self._done: list[_Done] = []
+        self._done: list[Done] = []
         self._root = ""
         self._added = 0
         self._seconds = sandbox.timeout
@@ -74,12 +69,8 @@ class IdeSession:
             self._program.close()
         self._program, self._done, self._added = None, [], 0
 
-    def _reach(self, document: Sequence[str]) -> _Done:
-        shared = 0
-        for done, sentence in zip(self._done, document, strict=False):
-            if done.sentence != sentence:
-                break
-            shared += 1
+    def _reach(self, document: Sequence[str]) -> Done:
+        shared = shared_length(self._done, document)
         if shared < min(len(document), len(self._done)):
             self._rewind(shared)
         if self._program is None:
@@ -139,7 +130,7 @@ class IdeSession:
             elif self._program:
                 self._return_to_tip()
             raise
-        self._done.append(_Done(sentence, _state_in(added), goals))
+        self._done.append(Done(sentence, _state_in(added), goals))
 
     def _call(self, name: str, argument: str, *, whole: bool = False) -> Element:
         """The reply's value or, with `whole`, an element that holds all that came before it too."""

@@ -9,6 +9,7 @@ from typing import Self, TypeVar
 from redink.config import SandboxConfig
 from redink.domains.rocq.prover.ide import IdeSession
 from redink.domains.rocq.prover.interface import Prover, Unavailable
+from redink.domains.rocq.prover.petanque import PetanqueSession
 from redink.domains.rocq.prover.session import ProverLost, Session
 from redink.domains.rocq.theorems import Theorem, read_theorem
 from redink.errors import InputError
@@ -18,14 +19,21 @@ T = TypeVar("T")
 
 _MOST_BY_DEFAULT = 16  # each takes about 400 MB
 _SPARES = 2  # kept warm besides, for data that goes back and forth between a few sets of imports
+_SERVER_FIX = (
+    "Start pet-server at rewards.proof.server. If that is another machine, name any .v file there in "
+    "rewards.proof.server_file"
+)
 
 
 class ProverPool:
-    """Provers start when first needed. `server` is a pet-server's address; the default is the installed Coq."""
+    """Provers start when first needed. They are the installed one, or the pet-server at `server`."""
 
-    def __init__(self, sandbox: SandboxConfig, server: str | None = None) -> None:
-        self.size = sandbox.workers or min(cores(), _MOST_BY_DEFAULT)
-        self._sandbox, self._server = sandbox, server
+    def __init__(
+        self, sandbox: SandboxConfig, server: str | None = None, server_file: str | None = None
+    ) -> None:
+        # A pet-server does one thing at a time, and a second client would only use up its time limit waiting.
+        self.size = 1 if server else sandbox.workers or min(cores(), _MOST_BY_DEFAULT)
+        self._sandbox, self._server, self._server_file = sandbox, server, server_file
         self._idle: list[tuple[tuple[str, ...], Prover]] = []  # with their imports, the longest unused first
         self._lent: set[Prover] = set()
         self._lock = threading.Lock()
@@ -48,7 +56,7 @@ class ProverPool:
                 except Unavailable:
                     prover.start(trivial)
         except (ProverLost, Unavailable) as error:
-            fix = "Check the server" if self._server else "Check that coqc works, or raise sandbox.memory_mb"
+            fix = _SERVER_FIX if self._server else "Check that coqc works, or raise sandbox.memory_mb"
             raise InputError(f"The prover does not work: {str(error).rstrip('.')}. {fix}.") from None
 
     @contextmanager
@@ -99,6 +107,4 @@ class ProverPool:
     def _new_session(self) -> Session:
         if self._server is None:
             return IdeSession(self._sandbox)
-        from redink.domains.rocq.prover.petanque import PetanqueSession
-
-        return PetanqueSession(self._server)
+        return PetanqueSession(self._server, self._server_file)

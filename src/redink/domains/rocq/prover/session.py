@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from redink.records import Status
 
@@ -28,6 +28,19 @@ class Goals:
     @property
     def all(self) -> tuple[Goal, ...]:
         return (*self.focused, *self.waiting, *self.given_up)
+
+
+class Done(NamedTuple):
+    """A sentence that a back end has run."""
+
+    sentence: str
+    state: str  # the prover's name for where that led
+    goals: Goals | None
+
+
+def shared_length(done: Sequence[Done], document: Sequence[str]) -> int:
+    differing = (index for index, (a, b) in enumerate(zip(done, document, strict=False)) if a.sentence != b)
+    return next(differing, min(len(done), len(document)))
 
 
 class Refusal(Exception):

@@ -1,0 +1,1 @@
+(* A pet-server starts from this file. *)

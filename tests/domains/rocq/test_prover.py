@@ -1,0 +1,152 @@
+"""The interface, its two back ends, and what happens when a prover misbehaves."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+
+import psutil
+import pytest
+from proving import judge, marked, pet_server, theorem
+
+from redink import InputError
+from redink.config import SandboxConfig
+from redink.domains.rocq.prover import ProverPool, Rejected
+from redink.domains.rocq.prover.ide import IdeSession
+from redink.domains.rocq.prover.session import Refusal
+from redink.domains.rocq.reward import theorem_of
+
+TASK = theorem("forall n, n + 0 = n")
+LOOP = "let rec spin x := (do 1000000000 idtac) in spin tt."
+
+
+@pytest.fixture(scope="module")
+def server(coq):
+    with pet_server() as server:
+        yield server
+
+
+def prover_process(verifier):
+    with verifier._pool.lend(theorem_of(TASK)) as prover:
+        return psutil.Process(prover.session._program.pid)
+
+
+@pytest.mark.parametrize("back_end", ["installed", "petanque"])
+def test_a_search_can_go_on_from_any_state(server, back_end):
+    address = server.address if back_end == "petanque" else None
+    with ProverPool(SandboxConfig(), address) as pool, pool.lend(theorem_of(TASK)) as prover:
+        root = prover.start(theorem_of(TASK))
+        cases, direct = prover.run(root, "induction n."), prover.run(root, "intros m.")
+        assert str(prover.goals(direct).focused[0]) == "m : nat\n|- m + 0 = m"
+        with pytest.raises(Rejected, match="Tactic failure") as caught:
+            prover.run(cases, "- reflexivity. - fail.")
+        reached = caught.value.state
+        assert [goal.conclusion for goal in prover.goals(reached).all] == ["S n + 0 = S n"]
+        with pytest.raises(Rejected, match="left to prove"):
+            prover.finish(reached)
+        prover.finish(prover.run(direct, "lia."))
+        prover.finish(prover.run(reached, "simpl. congruence."))
+
+
+def test_a_loop_times_out_and_the_next_proof_passes(make_verifier):
+    verifier = make_verifier(timeout=0.2)
+    answer = f"intros. {LOOP} lia."
+    verdict = judge(verifier, TASK, answer)
+    assert (verdict.status, verdict.score, marked(answer, verdict)) == ("timeout", 0, [LOOP])
+    assert judge(verifier, TASK, "intros. lia.").passed
+
+
+@pytest.mark.parametrize(
+    "proof",
+    [f'do 100000 idtac "{"x" * 10_000}".', "let n := eval vm_compute in (Nat.pow 10 12) in idtac."],
+    ids=["output", "memory"],
+)
+def test_a_flood_is_the_proofs_own_fault(make_verifier, proof):
+    verdict = judge(make_verifier(memory_mb=700), TASK, proof)
+    assert (verdict.status, verdict.score) == ("memory", 0), verdict.message
+
+
+def test_a_prover_that_dies_is_a_fault_and_is_replaced(make_verifier):
+    verifier = make_verifier()
+    verifier.prepare([TASK])
+    process = prover_process(verifier)
+    folder = process.cwd()
+    threading.Timer(0.1, process.kill).start()
+    verdict = judge(verifier, TASK, LOOP)
+    assert (verdict.status, verdict.score, os.path.exists(folder)) == ("fault", None, False)  # noqa: PTH110
+    assert judge(verifier, TASK, "intros. lia.").passed
+
+
+def test_the_prover_is_confined_even_if_a_command_got_through(coq, tmp_path, monkeypatch):
+    monkeypatch.setenv("A_SECRET", "1")
+    (tmp_path / "secret.v").write_text("Definition secret := 1.")
+    commands = [f'Redirect "{tmp_path}/left" Print nat.', f'Load "{tmp_path}/secret.v".']
+    for confine in (True, False):
+        session, refused = IdeSession(SandboxConfig(confine=confine)), 0
+        for command in commands:
+            try:
+                session.goals([command])
+            except Refusal:
+                refused += 1
+        environment = psutil.Process(session._program.pid).environ()
+        session.close()
+        assert (refused, (tmp_path / "left.out").exists()) == ((2, False) if confine else (0, True))
+        assert "A_SECRET" not in environment
+
+
+def test_nothing_outlives_a_killed_owner(coq):
+    script = (
+        "from redink.config import SandboxConfig\n"
+        "from redink.domains.rocq.prover.ide import IdeSession\n"
+        "session = IdeSession(SandboxConfig(timeout=600)); session.goals(['Goal True.'])\n"
+        f"print(session._program.pid, flush=True); session.goals(['Goal True.', '{LOOP}'])"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as owner:
+        prover = psutil.Process(int(owner.stdout.readline()))
+        launcher, folder = prover.parent(), prover.cwd()
+        owner.send_signal(signal.SIGKILL)
+    prover.wait(30)
+    while launcher.is_running() and launcher.status() != psutil.STATUS_ZOMBIE:
+        psutil.wait_procs([launcher], 0.01)
+    assert not os.path.exists(folder)  # noqa: PTH110
+
+
+def test_a_fresh_compiler_has_the_last_word(make_verifier):
+    verifier = make_verifier({"strict": True})
+    # The warm prover never reaches the end of a file, where obligations that are left open are refused.
+    header = "Require Coq.Program.Tactics. Program Definition left_open : nat := _."
+    assert "a fresh compiler rejects" in judge(verifier, theorem("True", header), "exact I.").message
+
+
+def test_petanque_gives_the_same_verdicts(server, make_verifier):
+    verifier = make_verifier({"server": server.address}, timeout=1)
+    assert judge(verifier, TASK, "induction n. - reflexivity. - simpl; lia.").passed
+    answer = "induction n. reflexivity. apply nothing."
+    wrong = judge(verifier, TASK, answer)
+    assert (wrong.score, marked(answer, wrong)) == (0.125, ["apply nothing."])  # it sends no offsets
+    assert wrong.message.startswith("The reference nothing")
+    assert judge(verifier, TASK, "Admitted.").status == "error"
+    assert judge(verifier, TASK, LOOP).status == "timeout"
+    admitted = theorem("1 = 2", "Lemma earlier : False. Admitted.")
+    assert "rests on Top.earlier" in judge(verifier, admitted, "destruct earlier.").message
+
+
+def test_a_server_that_hangs_up_is_a_fault_and_is_called_again(server, make_verifier, monkeypatch):
+    monkeypatch.setattr(server, "hang_up_on", b"tauto")
+    verifier = make_verifier({"server": server.address})
+    assert judge(verifier, TASK, "tauto.").status == "fault"
+    assert judge(verifier, TASK, "intros; lia.").passed
+
+
+def test_a_server_that_cannot_be_used_is_named_at_the_start(server, make_verifier):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        for options, message in [
+            ({"server": f"127.0.0.1:{closed.getsockname()[1]}"}, "no answer from a pet-server.*Start"),
+            ({"server": "8765"}, "Write HOST:PORT"),
+            ({"server": server.address, "server_file": "/no/such.v"}, "get_root_state.*server_file"),
+        ]:
+            with pytest.raises(InputError, match=message):
+                make_verifier(options).prepare([TASK])

@@ -1,0 +1,97 @@
+"""What the Rocq tests share: theorems, and a stand-in for a pet-server."""
+
+import json
+import socketserver
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from redink.config import SandboxConfig
+from redink.data.loading import tasks_from
+from redink.domains.rocq.prover.ide import IdeSession
+from redink.domains.rocq.prover.session import Refusal
+from redink.records import Attempt
+
+
+def theorem(statement, header=""):
+    return tasks_from([{"name": "t", "code": f"{header}\nTheorem t : {statement}.\nProof."}])[0]
+
+
+def judge(verifier, task, answer, **how):
+    return verifier.grade([Attempt(task=task, answer=answer, **how)])[0]
+
+
+def marked(answer, verdict):
+    return [answer[mark.start : mark.end] for mark in verdict.marks]
+
+
+class _Petanque(socketserver.StreamRequestHandler):
+    """petanque's `get_root_state`, `run` and `goals` over the installed Coq. A state is its sentences."""
+
+    def handle(self):
+        server = self.server
+        for line in self.rfile:
+            request = json.loads(line)
+            server.requests.append(request)
+            if server.hang_up_on in line:
+                return
+            server.coq.allow(60)
+            try:
+                reply = {"result": getattr(self, request["method"].split("/")[1])(**request["params"])}
+            except Refusal as error:
+                reply = {"error": {"code": -32003, "message": f"Coq: {error}"}}
+            except OSError as error:
+                reply = {"error": {"code": -32005, "message": f"System: {error}"}}
+            self.wfile.write(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}).encode() + b"\n")
+
+    def get_root_state(self, uri):
+        Path(url2pathname(urlsplit(uri).path)).read_text()  # as the real one does
+        return self._new_state(["Set Silent."])
+
+    def run(self, st, tac):
+        before = self.server.states[st]
+        if tac.startswith(("Print", "Locate", "Search")):
+            return self._new_state(before, self.server.coq.ask(before, tac))
+        return self._new_state([*before, tac])
+
+    def _new_state(self, sentences, messages=()):
+        goals = self.server.coq.goals(sentences)
+        self.server.states.append(sentences)
+        finished, feedback = not (goals and goals.all), [[3, message] for message in messages]
+        return {"st": len(self.server.states) - 1, "proof_finished": finished, "feedback": feedback}
+
+    def goals(self, st):
+        goals = self.server.coq.goals(self.server.states[st])
+        return goals and {
+            "goals": list(map(_goal, goals.focused)),
+            "stack": [[[], list(map(_goal, goals.waiting))]],
+            "bullet": None,
+            "shelf": [],
+            "given_up": list(map(_goal, goals.given_up)),
+        }
+
+
+def _goal(goal):
+    parts = (hypothesis.partition(" : ") for hypothesis in goal.hypotheses)
+    hypotheses = [{"names": names.split(", "), "def": None, "ty": kind} for names, _, kind in parts]
+    return {
+        "info": {"evar": ["Ser_Evar", int(goal.id)], "name": None},
+        "hyps": hypotheses,
+        "ty": goal.conclusion,
+    }
+
+
+@contextmanager
+def pet_server():
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Petanque) as server:
+        server.coq, server.states, server.requests = IdeSession(SandboxConfig()), [], []
+        server.hang_up_on = b"\0"
+        server.address = f"127.0.0.1:{server.server_address[1]}"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+            server.coq.close()
