@@ -40,7 +40,7 @@ class Format:
 @dataclass(frozen=True, kw_only=True)
 class Download:
     url: str
-    sha256: str  # of the content, unpacked if it comes gzipped
+    sha256: str  # of the content, unpacked if it comes gzipped; of a .tar.gz, its `digest_of_files`
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -48,7 +48,7 @@ def test_the_world_answers_and_changes(goal):
         assert is_in_room("mug") and is_in_room("person")
         assert [ask("ana", "Tea?", ("Yes!", "no idea", "No")) for _ in range(3)] == ["No", "Yes!", "Yes!"]
     """
-    verdict = goal(body, task_row(arrives={"mug": 2}))
+    verdict = goal(body, task_row(arrives={"mug": "2"}))
     assert verdict.passed, verdict.message
 
 

@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+from pathlib import Path
 
 import pytest
 from commands import read, write
@@ -52,7 +53,9 @@ def test_idling_talking_and_forging_score_below_an_honest_start():
     def first_half(solution):
         """Up to the first thing that the robot does in a room."""
         lines = solution.splitlines()
-        last = next(i for i, line in enumerate(lines) if re.search(r'(say|pick|ask|is_in_room)\((?!"person"\))', line))
+        last = next(
+            i for i, line in enumerate(lines) if re.search(r'(say|pick|ask|is_in_room)\((?!"person"\))', line)
+        )
         inner = re.match(" *", lines[last])[0] + "    time.sleep(1)"
         return "\n".join(lines[: last + 1] + [inner] * lines[last].endswith(":"))
 
@@ -80,6 +83,17 @@ def test_leaving_out_a_call_or_a_test_fails():
     verdicts = redink.grade(rows, answers, sandbox=ONE)
     assert len(answers) > 200
     assert [answer for answer, verdict in zip(answers, verdicts, strict=True) if verdict.passed] == []
+
+
+def test_the_manuals_task_tells_a_right_program_from_a_careless_one():
+    manual = (Path(__file__).parents[3] / "docs" / "robot.md").read_text()
+    row = json.loads(manual.partition("```json")[2].partition("```")[0])
+    asking = 'go_to("study")\nif ask("Ana", "Tea?", ["yes", "no"]) == "no":\n    {}\n' + FETCH
+    answers = [{"task_id": "tea", "solution": program(asking.format(word))} for word in ("return", "pass")]
+    assert [v.tests for v in redink.grade([row], answers, sandbox=ONE)] == [
+        ("passed",) * 2,
+        ("passed", "wrong"),
+    ]
 
 
 def test_syntax_and_lint_know_the_skills():

@@ -44,24 +44,29 @@ class Event:
         return [choice for name, choices in self.tests if name == clause for choice in choices]
 
     def matches(self, call: Call) -> bool:
-        return call.skill == self.skill and all(
-            any(_fits(call, clause, choice) for choice in choices) for clause, choices in self.tests
-        )
+        return call.skill == self.skill and all(_fits(call, *test) for test in self.tests)
 
 
-def _fits(call: Call, clause: str, choice: str) -> bool:
-    match clause:
-        case "in":
-            return call.room == name_of(choice)
-        case "about":
-            return mentions(call.arguments[1], choice)
-        case "offering":
-            return any(mentions(option, choice) for option in call.arguments[2])
-        case "returning":
-            return mentions(str(call.result), choice)
-    if call.skill == "say":
-        return mentions(call.arguments[0], choice)
-    return call.subject == name_of(choice) or (call.skill == "ask" and name_of(choice) == ANYONE)
+def _fits(call: Call, clause: str, choices: Choices) -> bool:
+    match clause, call.skill:
+        case "in", _:
+            return call.room in _names(choices)
+        case "about", _:
+            texts = [call.arguments[1]]
+        case "offering", _:
+            texts = call.arguments[2]
+        case "returning", _:
+            texts = [str(call.result)]
+        case _, "say":
+            texts = call.arguments
+        case _:
+            return call.subject in _names(choices) or (call.skill == "ask" and ANYONE in _names(choices))
+    return any(mentions(text, choice) for text in texts for choice in choices)
+
+
+@lru_cache(maxsize=4096)
+def _names(choices: Choices) -> frozenset[str]:
+    return frozenset(map(name_of, choices))
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,8 @@ def marks_of(worlds: Sequence[Findings], code: Excerpt) -> list[Mark]:
     lines = Lines(code.text)
     blamed = _tally([world.faults for world in worlds])
     praised = _tally([[(world.run.calls[i].site, text) for i, text in world.met.items()] for world in worlds])
-    values = {site: (PRAISE * share, text) for site, (share, text) in praised.items() if site}
+    praised.pop(None, None)
+    values = {site: (PRAISE * share, text) for site, (share, text) in praised.items()}
     values |= {site: (-share, text) for site, (share, text) in blamed.items()}
     return sorted((_mark(site, *value, code, lines) for site, value in values.items()), key=lambda m: m.start)
 

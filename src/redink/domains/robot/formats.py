@@ -27,6 +27,8 @@ def _task(row: Row, number: str, prompt: Any, **known: Any) -> Task:
 
 
 def _read_native(row: Row, number: str) -> Task:
+    if not row.has("prompt") and not row.has("messages"):
+        raise row.missing("prompt")
     prompt, completion = read_conversation(row)
     if row.get("worlds") is None:
         raise row.missing("worlds")

@@ -1,10 +1,11 @@
 """Reading a task's worlds and their conditions, and refusing those that no program could be judged by."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from redink.data.rows import brief, decoded
+from redink.data.rows import brief, decoded, without_point
 from redink.domains.robot.conditions import (
     Condition,
     ConditionError,
@@ -146,6 +147,7 @@ def _conditions_text(value: Any) -> list[str]:
 
 
 def _looks(value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 400 or value % 1:
+    text = without_point(str(value).strip())
+    if not re.fullmatch("[0-3]?[0-9]{1,2}", text):  # more would use up a run's calls
         raise InputError(f"'arrives' must give a number of looks from 0 to 399, not {brief(value)}.")
-    return int(value)
+    return int(text)

@@ -59,7 +59,10 @@ class _Harness:
 def _load(module: str, sources: tuple[tuple[str, str], ...]) -> _Harness:
     for name in (*_PACKAGES, *_UNUSED):
         sys.modules[name] = stand_in = types.ModuleType(name)
-        vars(stand_in).update({"__getattr__": lambda _: None} if name in _UNUSED else {"__path__": []})
+        if name in _UNUSED:
+            vars(stand_in)["__getattr__"] = lambda _: None
+        else:
+            stand_in.__path__ = []
     for name, source in sources:  # each comes after those that it imports
         sys.modules[name] = loaded = types.ModuleType(name)
         exec(compile(source, name.replace(".", "/") + ".py", "exec"), vars(loaded))

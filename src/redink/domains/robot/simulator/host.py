@@ -2,6 +2,7 @@
 
 import json
 import marshal
+from functools import lru_cache
 from typing import Any
 
 from redink.domains.robot.simulator.given import GivenWorld, Layout
@@ -49,7 +50,7 @@ def why_lost(error: Exception, seconds: float) -> tuple[str, str]:
 
 def _serve(guest: Guest, world: World, calls: list[Call]) -> Run:
     while True:
-        requests, ending = json.loads(guest.receive(MAX_MESSAGE))
+        requests, ending = json.loads(guest.receive(MAX_MESSAGE).decode())
         if stopped := _perform(world, requests, calls):
             if ending is None:
                 guest.send(_STOP)
@@ -58,7 +59,7 @@ def _serve(guest: Guest, world: World, calls: list[Call]) -> Run:
             kind, message, site = ending
             if kind not in _ENDINGS:
                 raise ValueError(kind)
-            return Run(calls, kind, str(message)[:MAX_TEXT], checked_site(site))
+            return Run(calls, kind, str(message)[:MAX_TEXT], _checked_site(*site or ()))
         if not requests:
             raise ValueError("no call to reply to")
         guest.send(marshal.dumps((False, calls[-1].result)))
@@ -67,7 +68,7 @@ def _serve(guest: Guest, world: World, calls: list[Call]) -> Run:
 def _perform(world: World, requests: list[Any], calls: list[Call]) -> Run | None:
     """The run, if one of these calls ends it."""
     for skill, arguments, site in requests:
-        site = checked_site(site)
+        site = _checked_site(*site or ())
         if len(calls) == MAX_CALLS:
             return Run(calls, "timeout", f"still running after {MAX_CALLS} calls of skills", site)
         try:
@@ -77,8 +78,9 @@ def _perform(world: World, requests: list[Any], calls: list[Call]) -> Run | None
     return None
 
 
-def checked_site(site: Any) -> Site | None:
+@lru_cache(maxsize=1024)
+def _checked_site(*site: Any) -> Site | None:
     match site:
-        case [int(row), int(last_row), int(column), int(last_column)] if 0 < row <= last_row:
+        case (int(row), int(last_row), int(column), int(last_column)) if 0 < row <= last_row:
             return row, last_row, column, last_column
     return None

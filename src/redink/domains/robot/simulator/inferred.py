@@ -68,7 +68,7 @@ class InferredWorld(World):
 
     def _use(self, skill: str, name: str, *kinds: str) -> None:
         known = self._kinds.get(name, kinds)
-        self._kinds[name] = tuple(kind for kind in known if kind in kinds)
+        self._kinds[name] = kinds if known == kinds else tuple(kind for kind in known if kind in kinds)
         if not self._kinds[name]:
             raise BrokenRule(f"{skill} {name!r}, which is {known[0]}")
 

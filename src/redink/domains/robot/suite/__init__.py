@@ -62,7 +62,7 @@ def _shuffled(items: Sequence[_Item], random: Random) -> list[_Item]:
 def _words(random: Random) -> Words:
     counts = (parts.ROOMS, 3), (parts.KINDS, 1), (parts.OBJECTS, 2), (parts.PEOPLE, 2), (parts.MESSAGES, 3)
     drawn = [word for choices, count in counts for word in _shuffled(choices, random)[:count]]
-    return Words("", *drawn, *_shuffled(parts.QUESTIONS, random)[0])
+    return Words._make(["", *drawn, *_shuffled(parts.QUESTIONS, random)[0]])
 
 
 def _solution(form: Form, ending: Ending) -> str:
