@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-import yaml
-
 import redink
 from redink.cli.eval import evaluate
 from redink.cli.marked import one_line, open_console, show_answer
@@ -20,7 +18,7 @@ from redink.data.plan import load_plan
 from redink.errors import InputError
 from redink.evaluation.exam import find_benchmark
 from redink.evaluation.settings import EvalSettings
-from redink.recipes import apply_overrides
+from redink.recipes import apply_overrides, as_yaml
 from redink.terminal import note, printable
 from redink.verifiers.rubric import Rubric
 
@@ -84,15 +82,8 @@ def _key(override: str) -> str:
     return override.partition("=")[0].partition(".")[0]
 
 
-class _Dumper(yaml.SafeDumper):
-    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
-        return super().represent_scalar(tag, value, '"' if "\n" in value else style)  # on one line
-
-
 def _print_translation(translation: Translation, config: Config) -> None:
-    keys = config.model_dump(mode="json", exclude_unset=True)
-    recipe = yaml.dump(keys, Dumper=_Dumper, sort_keys=False, default_flow_style=None, width=100)
-    lines = [f"# {translation.path} as a recipe", recipe.rstrip()]
+    lines = [f"# {translation.path} as a recipe", as_yaml(config)]
     lines += [
         one_line(f"# No effect in {name}: {', '.join(keys)}") for name, keys in translation.unused.items()
     ]
