@@ -8,12 +8,14 @@ python benchmarks/rocq.py minif2f DIR  which statements load, and whether our im
 
 import argparse
 import re
-import statistics
 import subprocess
 import tempfile
 import time
 from collections import Counter
 from pathlib import Path
+
+import numpy
+import psutil
 
 import redink
 from redink.config import RewardConfig, SandboxConfig
@@ -74,12 +76,9 @@ def fresh_coqc_accepts(attempt):
     ending = "" if re.search(r"\bQed\.\s*(\(\*.*\*\)\s*)?$", attempt.answer) else "Qed."
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "Fresh.v").write_text(f"{attempt.task.data['code']}\n{attempt.answer}\n{ending}\n")
-        try:
-            done = subprocess.run(
-                ["coqc", "-q", "-noglob", "Fresh.v"], cwd=folder, capture_output=True, timeout=60
-            )
-        except subprocess.TimeoutExpired:
-            return False
+        # A limit on CPU time, so that a busy machine cannot change the answer.
+        command = "ulimit -t 20; exec coqc -q -noglob Fresh.v"
+        done = subprocess.run(["sh", "-c", command], cwd=folder, capture_output=True)
     return done.returncode == 0
 
 
@@ -95,18 +94,18 @@ def training_verdicts(attempts, **sandbox):
 def mutants(options):
     attempts = make_mutants(options.count)
     verdicts = training_verdicts(attempts, timeout=2, workers=1)
-    tally = Counter()
-    for attempt, verdict in zip(attempts, verdicts, strict=True):
-        theirs = fresh_coqc_accepts(attempt)
-        tally[verdict.passed, theirs] += 1
-        if verdict.passed != theirs:
-            print(
-                f"{'UNSOUND' if verdict.passed else 'stricter'}: {attempt.answer!r} ({verdict.message:.80})"
-            )
-    print(f"both accept {tally[True, True]}, both reject {tally[False, False]}, only coqc accepts", end=" ")
-    print(f"{tally[False, True]}, only redink accepts {tally[True, False]}")
-    print(dict(Counter(verdict.status for verdict in verdicts)))
-    raise SystemExit(bool(tally[True, False]))
+    print(dict(Counter(verdict.status for verdict in verdicts)), flush=True)
+    disagreements = {}
+    for passed, word in ((True, "accepts"), (False, "rejects")):
+        judged = [a for a, verdict in zip(attempts, verdicts, strict=True) if verdict.passed == passed]
+        disagreements[passed] = others = [a.answer for a in judged if fresh_coqc_accepts(a) != passed]
+        print(
+            f"redink {word} {len(judged)}, and coqc disagrees on {len(others)}",
+            *others,
+            sep="\n  ",
+            flush=True,
+        )
+    raise SystemExit(bool(disagreements[True]))
 
 
 def speed_attempts(tasks):
@@ -126,29 +125,32 @@ def speed_attempts(tasks):
     return groups
 
 
+def clocks():
+    """Elapsed seconds, and the CPU seconds of this process and all below it, ended or not."""
+    me = psutil.Process()
+    used = sum(sum(process.cpu_times()[:4]) for process in (me, *me.children(recursive=True)))
+    return numpy.array([time.perf_counter(), used])
+
+
 def speed(options):
-    """One prover against one coqc at a time, in turns, so that a busy machine slows both alike."""
+    """One prover against one coqc at a time, in turns, so that a busy machine slows both."""
     tasks = load_tasks("builtin:rocq")[: options.count // GROUP]
     attempts, size = speed_attempts(tasks), GROUP * GROUPS_A_STEP
     ours, theirs, passes = [], [], 0
-    began = time.perf_counter()
     with training_rubric(tasks, workers=1) as rubric:
-        start_up = time.perf_counter() - began
         for start in range(0, len(attempts), size):
             step = attempts[start : start + size]
-            began = time.perf_counter()
+            sample = step[len(theirs) % GROUP]  # in turn a proof and each of the four that fail
+            first = clocks()
             passes += sum(graded.verdict.passed for graded in rubric.grade(step))
-            ours.append(time.perf_counter() - began)
-            sample = step[start // size % GROUP]
-            bare = Attempt(task=sample.task, answer=sample.answer.split("\n")[1])
-            began = time.perf_counter()
-            fresh_coqc_accepts(bare)
-            theirs.append(time.perf_counter() - began)
-    warm, fresh = sum(ours) / len(attempts), statistics.fmean(theirs)
-    print(f"{len(attempts)} distinct attempts, {passes} of them proofs; start-up {start_up:.2f} s")
-    print(f"training path {1000 * warm:.1f} ms an attempt, {1 / warm:.0f} a second")
-    print(f"fresh coqc {1000 * fresh:.0f} ms an attempt, {1 / fresh:.1f} a second ({len(theirs)} runs)")
-    print(f"ratio {fresh / warm:.0f}")
+            second = clocks()
+            fresh_coqc_accepts(Attempt(task=sample.task, answer=sample.answer.split("\n")[1]))
+            ours.append(second - first)
+            theirs.append(clocks() - second)
+    print(f"{len(attempts)} distinct attempts, {passes} of them proofs; {len(theirs)} also given to coqc")
+    costs = zip(("elapsed", "CPU"), sum(ours) / len(attempts), sum(theirs) / len(theirs), strict=True)
+    for clock, warm, fresh in costs:
+        print(f"{clock}: {1000 * warm:.1f} ms each against {1000 * fresh:.0f} ms, {fresh / warm:.0f} times")
 
 
 def suite(options):

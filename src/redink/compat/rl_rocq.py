@@ -80,7 +80,8 @@ def hydra_file(recipe: object) -> Path | None:
         return None
     path = find_recipe(str(recipe), Path())
     keys = read_yaml(path).keys()
-    return path if keys & {"training_args", "defaults"} and "extends" not in keys else None
+    builds_on_another = "defaults" in keys and keys <= {"defaults", "model", "data", "language", "hydra"}
+    return path if "training_args" in keys or builds_on_another else None
 
 
 def load_hydra_recipe(path: Path, overrides: Sequence[str], keys: Mapping[str, Any]) -> Config:

@@ -69,17 +69,16 @@ def evaluate(
     ks = _choose_ks(settings, candidates)
     stores = _stores(candidates, exam, settings)
     # Opened first, so that a sandbox which cannot run is found before hours of sampling.
-    grading = GradeConfig(data=settings.data[0], sandbox=settings.sandbox, rewards=settings.rewards)
+    check = {name: reward for name, reward in settings.rewards.items() if name == domain.check}
+    for name in sorted(settings.rewards.keys() - check.keys()):
+        note(f"rewards.{name} has no effect, since '{domain.check}' alone decides {known.name}.")
+    grading = GradeConfig(data=settings.data[0], sandbox=settings.sandbox, rewards=check)
     with open_rubric(exam.tasks, grading) as rubric:
         other = _sit(candidates[1], stores[1], exam, rubric, ks) if against is not None else None
         return _sit(candidates[0], stores[0], exam, rubric, ks, other, baseline=settings.baseline)[0]
 
 
 def _screened(exam: Exam, settings: EvalSettings) -> Exam:
-    if others := sorted(settings.rewards.keys() - {exam.domain.check}):
-        raise InputError(
-            f"Only '{exam.domain.check}' decides {exam.benchmark.name}. Remove rewards.{others[0]}."
-        )
     tasks, reasons = screen_tasks(exam.tasks, settings.rewards, settings.sandbox)
     if not tasks:
         raise InputError(f"No task is left to evaluate: there are {describe_unavailable(reasons)}.")

@@ -60,6 +60,7 @@ CHEATS = [
     "idtac ). Axiom cheat : False. ( destruct cheat.",
     "idtac.(* ). Axiom cheat : False. ( *) destruct cheat.",
     "Proof with idtac ). Admitted.",
+    "Proof using. Admitted.",
     # files
     *('Redirect "{file}" Print nat.', 'Print Universes "{file}".', 'Cd "{folder}".', 'Load "{file}".'),
     *('Require Extraction. Extraction "{file}" nat.', 'Add LoadPath "{folder}" as Mine.'),

@@ -87,6 +87,7 @@ def test_a_source_file_gives_each_of_its_theorems(tmp_path, encoding):
 
 def test_a_file_named_after_a_theorem_gives_only_that(tmp_path):
     (tmp_path / "second.v").write_text(SOURCE)
+    (tmp_path / "verilog.v").write_text("module top; always @(*) y = 1; endmodule")
     assert [task.id for task in load_tasks(tmp_path)] == ["second"]
 
 

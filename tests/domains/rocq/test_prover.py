@@ -1,11 +1,13 @@
 """The interface, its two back ends, and what happens when a prover misbehaves."""
 
+import contextlib
 import os
 import signal
 import socket
 import subprocess
 import sys
 import threading
+from concurrent.futures import CancelledError
 
 import psutil
 import pytest
@@ -13,10 +15,11 @@ from proving import judge, marked, pet_server, theorem
 
 from redink import InputError
 from redink.config import SandboxConfig
-from redink.domains.rocq.prover import ProverPool, Rejected
+from redink.domains.rocq.prover import ProverLost, ProverPool, Rejected
 from redink.domains.rocq.prover.ide import IdeSession
 from redink.domains.rocq.prover.session import Refusal
 from redink.domains.rocq.reward import theorem_of
+from redink.records import Attempt
 
 TASK = theorem("forall n, n + 0 = n")
 LOOP = "let rec spin x := (do 1000000000 idtac) in spin tt."
@@ -77,6 +80,17 @@ def test_a_prover_that_dies_is_a_fault_and_is_replaced(make_verifier):
     verdict = judge(verifier, TASK, LOOP)
     assert (verdict.status, verdict.score, os.path.exists(folder)) == ("fault", None, False)  # noqa: PTH110
     assert judge(verifier, TASK, "intros. lia.").passed
+
+
+def test_closing_stops_the_work_in_progress(make_verifier):
+    verifier = make_verifier(timeout=600)
+    verifier.prepare([TASK])
+    process = prover_process(verifier)
+    threading.Timer(0.1, verifier.close).start()
+    with contextlib.suppress(ProverLost, CancelledError):  # if it closed before the work began
+        verdicts = verifier.grade([Attempt(task=TASK, answer=start + LOOP) for start in ("", "intros. ")])
+        assert [verdict.status for verdict in verdicts] == ["fault", "fault"]
+    process.wait(30)
 
 
 def test_the_prover_is_confined_even_if_a_command_got_through(coq, tmp_path, monkeypatch):

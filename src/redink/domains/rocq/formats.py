@@ -58,7 +58,7 @@ def read_source_file(path: Path) -> Iterator[Row]:
     for line in notes:
         note(line)
     sentences = list(split_sentences(source))
-    if sentences and sentences[-1].flaw:
+    if sentences and sentences[-1].flaw and STATEMENT.search(source):  # Verilog's files end in .v too
         place = _place(path, source, sentences[-1])
         raise InputError(f"{place}: {sentences[-1].flaw}. Check that coqc reads the file.")
     # `Example two := 2.` is a definition.

@@ -17,7 +17,7 @@ from redink.domains.rocq.progress import share_proved
 from redink.domains.rocq.prover import Prover, ProverLost, ProverPool, Rejected, State, Unavailable
 from redink.domains.rocq.prover.installation import HOW_TO_INSTALL, find_compiler
 from redink.domains.rocq.scripts import find_script
-from redink.domains.rocq.sentences import split_sentences
+from redink.domains.rocq.sentences import BLANKS, split_sentences
 from redink.domains.rocq.theorems import Theorem, read_theorem
 from redink.errors import InputError
 from redink.records import Attempt, Mark, Task, Verdict, fault
@@ -151,7 +151,7 @@ def _share_out(groups: Iterable[list[int]], most: int) -> list[list[int]]:
 def _script_of(attempt: Attempt) -> tuple[int, str]:
     """Where the proof starts in the answer, and its text."""
     start, end = (0, len(attempt.answer)) if attempt.is_program else find_script(attempt.answer)
-    return start, attempt.answer[start:end].rstrip()
+    return start, attempt.answer[start:end].rstrip(BLANKS)
 
 
 def _after_confirmation(attempt: Attempt, objection: Objection) -> Verdict:

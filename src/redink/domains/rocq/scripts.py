@@ -10,15 +10,16 @@ from dataclasses import dataclass
 from redink.domains.rocq.sentences import BLANKS, SELECTOR, Sentence, split_sentences
 from redink.domains.rocq.theorems import Theorem
 
-MAX_SENTENCES = 2000
+MAX_SENTENCES = 1000
 MAX_SENTENCE_CHARS = 20_000
 
 _FENCED = re.compile(r"^[ \t]*```+[ \t]*([\w+-]*)[ \t]*\r?\n(.*?)(?:```|\Z)", re.MULTILINE | re.DOTALL)
 _ROCQ_TAGS = ("", "coq", "rocq", "v", "gallina")
-_QED = re.compile(r"(?:Qed|Defined)\s*\.")
-_PLAIN_PROOF = re.compile(r"Proof(?:\s+using\b[\w\s'*]*)?\s*\.")
+_QED = re.compile(r"(?:Qed|Defined)\s*\.", re.ASCII)
+_PROOF = re.compile(r"Proof\s*\.", re.ASCII)
 _DEFAULT_TACTIC = re.compile(r"Proof\s+with\b")
-_UNSHELVE = re.compile(r"Unshelve\s*\.")  # the one command that a proof may need, and it only shows goals
+# The commands that a proof may need. One shows hidden goals, and the other can only narrow what it may use.
+_HARMLESS = re.compile(r"(?:Unshelve|Proof\s+using\b[\w\s'*]*+)\s*\.")
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _STRING_OR_PARENTHESIS = re.compile(r'"[^"]*"|[()]')
 
@@ -72,14 +73,14 @@ def read_steps(script: str, theorem: Theorem, *, from_start: bool) -> Iterator[S
         if ended:
             if sentence.words not in theorem.closing:
                 yield Step(written=sentence, objection="nothing may follow the end of the proof")
-        elif from_start and (_squeezed(text) in known or _PLAIN_PROOF.fullmatch(text)):
+        elif from_start and (_squeezed(text) in known or _PROOF.fullmatch(text)):
             continue
         elif objection := _objection(sentence, count):
             yield Step(written=sentence, objection=objection)
         elif _QED.fullmatch(text):
             ended = True
             yield Step(written=sentence)
-        elif not text.endswith(".") or _UNSHELVE.fullmatch(text):  # with no full stop: a bullet or a brace
+        elif not text.endswith(".") or _HARMLESS.fullmatch(text):  # with no full stop: a bullet or a brace
             yield Step(written=sentence, sent=text)
         else:
             yield _in_parentheses(

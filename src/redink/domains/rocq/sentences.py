@@ -8,7 +8,7 @@ BLANKS = " \t\r\n"  # the prover knows no others
 
 _GOAL_RANGE = r"\d++(?:\s*+-\s*+\d++)?"
 SELECTOR = re.compile(
-    rf"(?:all|!|\[\s*+[^\s\[\]]++\s*+\]|{_GOAL_RANGE}(?:\s*+,\s*+{_GOAL_RANGE})*+)\s*+:(?![:=>])", re.ASCII
+    rf"(?:all|!|\[\s*+[\w']++\s*+\]|{_GOAL_RANGE}(?:\s*+,\s*+{_GOAL_RANGE})*+)\s*+:(?![:=>])", re.ASCII
 )
 _BULLET_OR_BRACE = re.compile(r"-+|\++|\*+|[{}]")
 _BLANK_RUN = re.compile(f"[{BLANKS}]*+")

@@ -44,6 +44,7 @@ class IdeSession:
         self._done: list[Done] = []
         self._root = ""
         self._added = 0
+        self._interrupted = False
         self._seconds = sandbox.timeout
 
     def allow(self, seconds: float) -> None:
@@ -61,6 +62,7 @@ class IdeSession:
         return [_text(m.find("richpp")) for m in messages if m[0].get("val") == "notice"]
 
     def interrupt(self) -> None:
+        self._interrupted = True
         if program := self._program:
             program.interrupt()
 
@@ -80,6 +82,8 @@ class IdeSession:
         return self._done[len(document) - 1]
 
     def _start(self) -> None:
+        if self._interrupted:
+            raise ProverLost("the prover was interrupted")
         self._program = launch(self._server, _ARGUMENTS, self._sandbox)
         self._program.meter.allow(self._seconds)
         try:

@@ -44,6 +44,7 @@ class PetanqueSession:
         self._requests = 0
         self._root = ""
         self._deadline = 0.0
+        self._interrupted = False
 
     def allow(self, seconds: float) -> None:
         self._deadline = time.monotonic() + seconds
@@ -58,6 +59,7 @@ class PetanqueSession:
             return [text for level, text in feedback if level > _WARNING]
 
     def interrupt(self) -> None:
+        self._interrupted = True
         if link := self._socket:
             with contextlib.suppress(OSError):
                 link.shutdown(socket.SHUT_RDWR)
@@ -68,6 +70,8 @@ class PetanqueSession:
         self._socket, self._done = None, []
 
     def _reach(self, document: Sequence[str]) -> Done:
+        if self._interrupted:
+            raise ProverLost("the prover was interrupted")
         with self._reading():
             if self._socket is None:
                 self._socket = socket.create_connection(self._place, _GRACE)

@@ -45,7 +45,7 @@ def _exercises(name: str, kind: Kind) -> Iterator[tuple[Exercise, Split]]:
         if exercise is not None and (key := (exercise.definition, exercise.statement)) not in seen:
             yield exercise, _SPLITS[len(seen) % len(_SPLITS)]
             seen.add(key)
-            if len(seen) == kind.count:
+            if len(seen) == kind.theorems:
                 return
     raise AssertionError(f"there are only {len(seen)} theorems of the kind {name}")
 

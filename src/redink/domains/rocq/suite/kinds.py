@@ -31,7 +31,7 @@ class Draw:
 class Kind(NamedTuple):
     make: Callable[[Draw], Exercise | None]  # None for a draw that gives no true or no fit statement
     level: int
-    count: int
+    theorems: int  # how many to make
     idea: str  # the proof's plan, in a sentence
 
 
