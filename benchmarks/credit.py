@@ -19,21 +19,20 @@ from redink.runs.folder import RunFolder, read_lines
 
 HERE = Path(__file__).resolve().parent
 RESULTS = HERE / "results" / "credit.jsonl"
-SEEDS = (0, 1, 2)
+SEEDS = {"rules": (0, 1), "modes": (0, 1, 2)}
 T_QUANTILE = {2: 12.706, 3: 4.303}  # for a 95% interval over this many seeds
 
-# Level 2 of every family: the references have five lines or so, and the model is far from solving them.
-TASKS = {"source": "builtin:python", "where": {"level": 2}}
+# List tasks of level 2: their references have about five lines, and the untrained model solves none.
+TASKS = {"source": "builtin:python", "where": {"family": "lists", "level": 2}}
 SETTINGS = {
     "steps": 40,
-    "rollout": {"prompts": 8, "group": 8, "max_tokens": 96},
-    "rewards": {"tests": {"partial": True}},
+    "rollout": {"prompts": 8, "group": 8, "max_tokens": 96, "temperature": 0.8},
     "checkpoint": {"every": 10, "keep": 1},
     "sandbox": {"workers": 2},
 }
 EVERY = 10
 
-DENSE = ["credit=dense", "credit.strength=0.5"]
+DENSE = ["credit=dense", "credit.strength=0.1"]  # of the rules that read marks, the best on validation
 STAGES = {
     "rules": {
         "sequence": ["credit=sequence"],
@@ -117,7 +116,9 @@ def main():
     RESULTS.parent.mkdir(exist_ok=True)
     done = finished(args.stage)
     # Seed by seed, so that the arms can be compared whenever this is stopped.
-    missing = [(arm, seed) for seed in SEEDS for arm in done if seed not in done[arm] and not args.show]
+    missing = [
+        (arm, seed) for seed in SEEDS[args.stage] for arm in done if seed not in done[arm] and not args.show
+    ]
     with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         for run in as_completed([pool.submit(measure, args.stage, arm, seed) for arm, seed in missing]):
             with RESULTS.open("a") as file:

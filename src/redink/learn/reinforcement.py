@@ -115,7 +115,7 @@ class Reinforcement:
         watched = samples if self._kl.coef else by_group(samples)[0]
         with self._policy.reference() as score:
             for batch in self._policy.passes(watched):
-                for sample, logprobs in by_sequence(batch, score(batch, temperature).cpu()).items():
+                for sample, logprobs in by_sequence(batch, score(batch, temperature)).items():
                     sample.reference = logprobs
 
         # A step's only update computes the policy's log-probs itself, which saves a pass.
@@ -124,15 +124,15 @@ class Reinforcement:
         if ahead or many_updates or in_reward or critic or config.loss.mask_truncated:
             for batch in self._policy.passes(samples):
                 scores = self._policy.score(batch, temperature)
-                for sample, logprobs in by_sequence(batch, scores.logprobs.cpu()).items():
+                for sample, logprobs in by_sequence(batch, scores.logprobs).items():
                     sample.logprobs = logprobs
                 if critic and not critic.separate:
-                    for sample, values in by_sequence(batch, critic.values(scores.hidden).cpu()).items():
+                    for sample, values in by_sequence(batch, critic.values(scores.hidden)).items():
                         sample.values = values
         if critic and critic.separate:
             with critic.own_adapter():
                 for batch in self._policy.passes(samples):
-                    for sample, values in by_sequence(batch, critic.own_values(batch).cpu()).items():
+                    for sample, values in by_sequence(batch, critic.own_values(batch)).items():
                         sample.values = values
 
     def prepare(self, samples: Sequence[Sample]) -> list[Sample]:

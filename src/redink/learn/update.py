@@ -102,8 +102,8 @@ class Updater:
 
     def _policy_terms(self, sample: Sample, logprobs: Tensor, kl_coef: float) -> Terms:
         if sample.logprobs is None:  # the step's only update, so these are also the old log-probs
-            sample.logprobs = logprobs.detach().cpu()
-        old, advantages = sample.logprobs.to(logprobs.device), known(sample.advantages).to(logprobs.device)
+            sample.logprobs = logprobs.detach()
+        old, advantages = sample.logprobs, known(sample.advantages)
         if self._loss is None:
             loss, clipped = objectives.clipped_surrogate(logprobs, old, advantages, self._config.loss)
             terms = {"loss/policy": loss, "clipped": clipped}
@@ -111,7 +111,7 @@ class Updater:
             arguments = {"logprobs": logprobs, "old_logprobs": old, "advantages": advantages}
             terms = {"loss/policy": self._loss(len(sample), **arguments)}
         if kl_coef:
-            reference = known(sample.reference).to(logprobs.device)
+            reference = known(sample.reference)
             terms["loss/kl"] = kl_coef * objectives.kl_loss(
                 self._config.kl.estimator, logprobs, old, reference
             )
@@ -119,7 +119,7 @@ class Updater:
 
     def _value_terms(self, sample: Sample, values: Tensor) -> Terms:
         settings = self._config.critic
-        old, returns = known(sample.values).to(values.device), known(sample.returns).to(values.device)
+        old, returns = known(sample.values), known(sample.returns)
         return {"loss/value": settings.coef * objectives.value_loss(values, old, returns, settings.clip)}
 
 

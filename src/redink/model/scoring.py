@@ -38,8 +38,11 @@ class Scores(NamedTuple):
 
 
 def by_sequence(sequences: Sequence[ScorableT], tokens: Tensor) -> dict[ScorableT, Tensor]:
-    """Each sequence's own part of a tensor that has an entry a scored token."""
-    return dict(zip(sequences, tokens.split([len(s.positions) for s in sequences]), strict=True))
+    """Each sequence's own part of a tensor that has an entry a scored token.
+
+    The parts lie on the CPU, gradient and all: sums this small would keep a GPU waiting.
+    """
+    return dict(zip(sequences, tokens.cpu().split([len(s.positions) for s in sequences]), strict=True))
 
 
 class Scorer(Protocol):
