@@ -125,13 +125,15 @@ class ScoreConfig(Section):
 class CreditConfig(Section):
     """A bare name stands for `{rule: ...}`."""
 
-    rule: Literal["dense", "sequence", "broadcast"] = "dense"
-    strength: NonNegative = 0.5
+    rule: Literal["dense", "sequence", "broadcast"] = "sequence"
+    strength: NonNegative = 0.1
     use: Any = None
 
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, value: Any) -> Any:
+        if isinstance(value, dict) and ("strength" in value or value.get("use")):
+            return {"rule": "dense"} | value  # only that rule has a use for them
         return {"rule": value} if isinstance(value, str) else value
 
 

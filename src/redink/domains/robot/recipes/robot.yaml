@@ -5,7 +5,6 @@ algorithm: grpo
 rewards:
   goal: 1.0
   feasible: 0.05  # small, or a safe move that has nothing to do with the task would beat an honest try
-credit: {rule: dense, strength: 0.2}
 steps: 100
 prompt:
   system: |-
@@ -25,6 +24,7 @@ prompt:
   demonstration: "```python\n{solution}\n```"
 rollout: {prompts: 8, group: 8, max_tokens: 256, temperature: 1.0}
 lora: {rank: 16, alpha: 32}
+optim: {lr: 1.0e-4}
 kl: {coef: 0.02}
 eval: {data: auto, test: auto, every: 20}
 checkpoint: {every: 10}
