@@ -132,3 +132,16 @@ def test_the_example_credit_rule(request):
     rule = f"credit.use={request.config.rootpath}/examples/credit_rule.py:stop_at_blame"
     blamed, clean = advantages(group, rule, "advantage.scale=false")
     assert (blamed.tolist(), clean.tolist()) == ([-0.5, -0.5, 0, 0], [0.5, 0.5])
+
+
+@pytest.mark.parametrize(
+    ("overrides", "rule"),
+    [
+        ([], "sequence"),
+        (["credit.strength=0.3"], "dense"),
+        (["credit.use=mine.py:rule"], "dense"),
+        (["credit=broadcast", "credit.strength=0.3"], "broadcast"),
+    ],
+)
+def test_a_strength_or_a_rule_of_ones_own_means_dense(overrides, rule):
+    assert load_recipe("quickstart", overrides).credit.rule == rule
