@@ -111,6 +111,15 @@ def test_a_whole_program_may_start_with_a_byte_order_mark():
     assert grade("syntax", "\ufeffx = 1\n", is_program=True).passed
 
 
+def test_the_blocks_are_those_that_the_tests_run():
+    data = {"tests": ["assert f(1) == 1"], "entry_point": "f"}
+    blocks = "def g(a):\n    return «b»", "def f(a):\n    return g(a) + «c»", "f(d"
+    answer, undefined = unmarked("\n".join(map(fenced, blocks)))
+    assert grade("syntax", answer, data=data).passed
+    assert grade("format", answer, data=data).passed
+    assert spans(grade("lint", answer, data=data)) == undefined
+
+
 def test_an_option_is_refused():
     with pytest.raises(InputError, match="Remove 'strict'"):
         grade("syntax", "", options={"strict": True})

@@ -12,6 +12,9 @@ from redink.verifiers.lines import Excerpt
 from redink.verifiers.options import read_options
 from redink.verifiers.parsing import Flaw, can_continue, parse
 from redink.verifiers.protocol import CUT_OFF, Verifier, failed
+from redink.verifiers.tests.assembly import assemble
+
+_TESTS = ("tests", "check", "io", "inputs", "base_input")  # a task with one of these is for `tests`
 
 
 @dataclass(frozen=True)
@@ -21,10 +24,15 @@ class Parsed:
 
 
 def program_of(attempt: Attempt) -> Program | None:
-    if not attempt.is_program:
-        return find_program(attempt.answer, entry_point=attempt.task.data.get("entry_point"))
-    start = int(attempt.answer.startswith("\ufeff"))
-    return Program(attempt.answer[start:], start, len(attempt.answer))
+    """The blocks that `tests` would run, with line breaks for what lies between them; or else one block."""
+    answer, data = attempt.answer, attempt.task.data
+    if attempt.is_program:
+        start = int(answer.startswith("\ufeff"))
+        return Program(answer[start:], start, len(answer))
+    if not any(map(data.get, _TESTS)):
+        return find_program(answer, entry_point=data.get("entry_point"))
+    blocks = assemble(answer, data, examples=True)
+    return Program(blocks.text, blocks.start, blocks.parts[-1].end) if blocks else None
 
 
 def read_program(attempt: Attempt) -> Parsed | Verdict:
@@ -34,7 +42,7 @@ def read_program(attempt: Attempt) -> Parsed | Verdict:
     if program is None:
         return CUT_OFF if attempt.truncated else failed("no_answer", "the answer holds no program")
     cut_off = attempt.truncated and not answer[program.end :].strip()
-    code = Excerpt(answer, program.start, program.end)
+    code = Excerpt(answer[: program.start] + program.text, program.start, program.end)
     tree = parse(code.text)
     if isinstance(tree, Flaw):
         if tree.span is None:
