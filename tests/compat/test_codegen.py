@@ -237,7 +237,7 @@ def test_a_missing_or_broken_file_is_refused(here, capsys, text, message):
 def test_the_published_robot_preset(published, capsys):
     config = Translation("ppo", "robo").config([])
     weights = {name: reward.weight for name, reward in config.rewards.items()}
-    assert weights == {"goal": 0.6, "feasible": 0.2, "syntax": 0.1, "lint": 0.1}
+    assert weights == {"goal": 0.76, "feasible": 0.04, "syntax": 0.1, "lint": 0.1}
     assert (config.data[0].source, config.prompt) == ("zichao22/robo-instruct", load_recipe("robot").prompt)
     assert "Add --framework_params robo" in refusal(["--param", "ppo"], capsys)
 

@@ -56,7 +56,7 @@ _LORA_KEYS = (
 )
 _THEIR_REWARDS = {"calculate_pass_at_k": "tests", "calculate_dfg_match": "dataflow"}
 # Theirs asks only that nothing crashes, which an idle program does best. Most of its weight goes to the task.
-_SIMULATOR, _SIMULATOR_SHARES = "robo_instruct_sim_reward", {"goal": 0.75, "feasible": 0.25}
+_SIMULATOR, _SIMULATOR_SHARES = "robo_instruct_sim_reward", {"goal": 0.95, "feasible": 0.05}
 # 5,000 to train on, once 500 are held out to choose a checkpoint and 500 to report on.
 _OPEN_CODE_INSTRUCT = {"where": {"domain": "generic"}, "limit": 6000}
 
