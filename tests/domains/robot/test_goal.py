@@ -51,6 +51,11 @@ def test_conditions(goal, condition, holds):
     assert goal(VISIT, task_row("go_to", condition)).passed is holds
 
 
+def test_a_number_keeps_its_sign_and_loses_its_commas(goal):
+    row = task_row('say "-2" then say "1000" then say "7"', 'never say "2|1"')
+    assert goal('say("It is -2."); say("1,000 mugs"); say("Gate-7")', row).passed
+
+
 def test_credit_grows_with_the_steps_done(goal):
     lines = FETCH.splitlines()
     assert [goal("\n".join(lines[:n])).score for n in (1, 2, 3, 4)] == [0.125, 0.25, 0.375, 1]
@@ -146,6 +151,20 @@ def test_agreement_ranks_near_misses_above_idling(goal):
     assert goal.marked(-1)[0] == 'say("Coming")'
     far, idle = goal('go_to("ward")', INSTRUCT_ROW), goal("get_all_rooms()", INSTRUCT_ROW)
     assert 0.5 > near.score > far.score > idle.score == 0
+
+
+def test_looking_once_does_not_agree_with_waiting(goal):
+    waiting = 'while not is_in_room("Ana"):\n    time.sleep(1)\nsay("Hello")'
+    row = INSTRUCT_ROW | {"program": program(waiting)}
+    assert goal('while True:\n    if is_in_room("Ana"):\n        break\nsay("Hi")', row).passed
+    assert not goal('is_in_room("Ana")\nsay("Hello")', row).passed
+
+
+def test_a_fixed_sentence_does_not_agree_with_a_report(goal):
+    row = INSTRUCT_ROW | {"program": program('say("Here" if is_in_room("mug") else "Gone")')}
+    assert goal('say(str(is_in_room("mug")))', row).passed
+    assert goal('is_in_room("mug")\nsay("Here")', row).score == 0.25
+    assert goal.marked(-1) == ['say("Here")']
 
 
 def test_a_reference_that_never_works_is_a_fault_and_no_failure(goal):

@@ -119,6 +119,15 @@ def test_the_step_budget_is_exact(goal):
     assert goal.marked(-1) == ["range(20_000)"]
 
 
+def test_only_sleep_moves_the_clock(goal):
+    body = "start = time.time()\nwhile time.time() < start + 300:\n    time.sleep(7)\nsay(str(time.time()))"
+    assert goal(body).trace[0].text == 'say("301.0")'
+
+
+def test_a_block_that_restates_the_skills_does_not_replace_them(goal):
+    assert goal(f"```python\ndef go_to(location): ...\n```\nSo:\n```python\n{program(FETCH)}```").passed
+
+
 def test_python_errors_are_marked_where_they_arose(goal):
     verdict = goal('go_to("kitchen")\npick()')
     assert verdict.status == "error"

@@ -11,7 +11,7 @@ from robots import FETCH, program, task_row
 
 import redink
 from redink.data.loading import load_tasks, tasks_from
-from redink.domains.robot.suite import generate
+from redink.domains.robot.suite import generate, parts
 from redink.errors import InputError
 from redink.recipes import load_recipe
 
@@ -83,6 +83,33 @@ def test_leaving_out_a_call_or_a_test_fails():
     verdicts = redink.grade(rows, answers, sandbox=ONE)
     assert len(answers) > 200
     assert [answer for answer, verdict in zip(answers, verdicts, strict=True) if verdict.passed] == []
+
+
+def test_hedging_fails_and_other_right_programs_pass():
+    speech, topics = ". ".join(parts.MESSAGES), " ".join(topic for *_, topic in parts.QUESTIONS)
+    hedges = {
+        r'say\(".*"\)': f"say({speech!r})",
+        r'"(Are|Do) you [^"]*"': repr(topics),
+        r'(?m)^    say\(".*"\)': r"    for room in get_all_rooms(): go_to(room);\g<0>",
+        r"str\(count\)": "str(len(get_all_rooms()) - 4)",
+        r'is_in_room\(".*"\)(?=:\s+count)': f"any(map(is_in_room, {parts.OBJECTS}))",
+    }
+    rewordings = {
+        r"program\(\):\n": 'program():\n    say("On my way")\n',
+        r"in get_all_rooms\(\)": "in get_all_rooms()[::-1]",
+        r"say\((str\(count\)|room|answer)\)": r'say("It is " + \1 + ".")',
+    }
+    rows = [row for row in one_of_each_combination() if row["ending"] == "stop"]
+    for changes, passes in ((hedges, False), (rewordings, True)):
+        answers = [
+            {"task_id": row["id"], "solution": re.sub(old, new, row["solution"])}
+            for old, new in changes.items()
+            for row in rows
+            if re.search(old, row["solution"])
+        ]
+        verdicts = redink.grade(rows, answers, sandbox=ONE)
+        assert len(answers) > 20 and all(verdict.status in ("passed", "wrong") for verdict in verdicts)
+        assert [a for a, verdict in zip(answers, verdicts, strict=True) if verdict.passed != passes] == []
 
 
 def test_the_manuals_task_tells_a_right_program_from_a_careless_one():

@@ -1,5 +1,6 @@
 """Checking a run against the reference program's run in the same inferred world."""
 
+from collections.abc import Sequence
 from difflib import SequenceMatcher
 
 from redink.domains.robot.findings import Findings, show
@@ -7,7 +8,24 @@ from redink.domains.robot.progress import FAULT_KEEPS
 from redink.domains.robot.simulator.skills import QUERIES, Call, Run
 
 
-def compare(run: Run, reference: Run) -> Findings:
+def compare(pairs: Sequence[tuple[Run, Run]]) -> list[Findings]:
+    """A pair a world: the program's run, and the reference's."""
+    worlds = [_compare(*pair) for pair in pairs]
+    # Wording is free, but a program that says the same whatever it finds has reported nothing.
+    ours, theirs = ({_speech(run) for run in runs} for runs in zip(*pairs, strict=True))
+    if len(ours) == 1 < len(theirs) and all(world.passed for world in worlds):
+        for world in worlds:
+            said = [place for place, call in enumerate(world.run.calls) if call.skill == "say"]
+            world.broke |= dict.fromkeys(said, "says the same whatever happens, unlike the reference")
+            world.progress *= FAULT_KEEPS
+    return worlds
+
+
+def _speech(run: Run) -> tuple[str, ...]:
+    return tuple(call.arguments[0] for call in run.calls if call.skill == "say")
+
+
+def _compare(run: Run, reference: Run) -> Findings:
     """Progress is the share of both traces that they have in common, in order."""
     ours, theirs = _deeds(run), _deeds(reference)
     findings = Findings(run)
@@ -35,7 +53,7 @@ def _deeds(run: Run) -> dict[int, tuple[str, ...]]:
     previous = None
     for place, call in enumerate(run.calls):
         deed = _deed(call)
-        # Two sentences in a row are one speech, two looks one wait, and two moves to a room one move.
+        # Two sentences in a row are one speech, two like looks one wait, and two moves to a room one move.
         repeats = deed == previous and call.skill in ("say", "is_in_room", "go_to")
         if call.skill not in QUERIES:
             previous = deed
@@ -45,4 +63,6 @@ def _deeds(run: Run) -> dict[int, tuple[str, ...]]:
 
 
 def _deed(call: Call) -> tuple[str, ...]:
-    return call.skill, "" if call.skill == "ask" else call.subject, call.room
+    if call.skill == "ask":  # whose person may be a name, "person" or ""
+        return call.skill, call.room
+    return call.skill, call.subject, call.room, str(call.result)

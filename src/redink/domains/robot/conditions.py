@@ -44,7 +44,12 @@ class Event:
         return [choice for name, choices in self.tests if name == clause for choice in choices]
 
     def matches(self, call: Call) -> bool:
-        return call.skill == self.skill and all(_fits(call, *test) for test in self.tests)
+        if call.skill != self.skill:
+            return False
+        for clause, choices in self.tests:  # noqa: SIM110 - `all` takes twice as long, in the hottest loop
+            if not _fits(call, clause, choices):
+                return False
+        return True
 
 
 def _fits(call: Call, clause: str, choices: Choices) -> bool:
@@ -61,6 +66,11 @@ def _fits(call: Call, clause: str, choices: Choices) -> bool:
             texts = call.arguments
         case _:
             return call.subject in _names(choices) or (call.skill == "ask" and ANYONE in _names(choices))
+    return _mention(tuple(texts), choices)
+
+
+@lru_cache(maxsize=4096)
+def _mention(texts: tuple[str, ...], choices: Choices) -> bool:
     return any(mentions(text, choice) for text in texts for choice in choices)
 
 

@@ -199,7 +199,7 @@ class _OwnGoals(_Simulating):
         """In the worlds in which the reference itself breaks no rule."""
         count, words = self._options.worlds, room_words(reference.parsed.tree)
         expected = self._simulator.run_inferred(reference.code, count, words)
-        if not any(run.calls for run in expected):
+        if not any(run.calls and run.ending == "done" for run in expected):
             return []
         runs = self._simulator.run_inferred(program.code, count, words)
-        return [compare(*pair) for pair in zip(runs, expected, strict=True) if pair[1].ending == "done"]
+        return compare([pair for pair in zip(runs, expected, strict=True) if pair[1].ending == "done"])

@@ -36,7 +36,6 @@ class Stop(BaseException):
 def run_program(channel: Channel) -> None:
     message = channel.receive()
     code, worlds = marshal.loads(message)
-    time.sleep = lambda seconds: None
     random = importlib.import_module("random") if b"random" in message else None
     for _ in range(worlds):
         if random:
@@ -52,8 +51,12 @@ class _Robot:
         self._unsent: list[Any] = []
         self._steps = 0
         self._over = False
+        self._clock = 0.0
 
     def run(self, code: CodeType) -> None:
+        # Only sleep moves the clock, so a wait with a time limit ends alike on every machine.
+        vars(time).update(dict.fromkeys(("time", "monotonic", "perf_counter"), lambda: self._clock))
+        vars(time).update(sleep=self._sleep)
         names = {"__name__": "program", "__builtins__": builtins, "time": time, STEP: self._step}
         names |= skills(self._call)
         ending: Ending = "done", "", None
@@ -68,6 +71,9 @@ class _Robot:
             kind = "memory" if isinstance(error, MemoryError) else "error"
             ending = kind, describe(error), raised_at(error.__traceback__)
         self._end(ending)
+
+    def _sleep(self, seconds: float) -> None:
+        self._clock += seconds
 
     def _step(self) -> bool:
         self._steps += 1

@@ -26,7 +26,8 @@ MAX_OPTIONS = 200
 
 Site = tuple[int, int, int, int]  # first row, last row, first column, last column (in UTF-8 bytes)
 
-_WORD = re.compile(r"\d+(?:\.\d+)?|[^\W_]+")
+_WORD = re.compile(r"(?:(?<!\w)-)?\d+(?:\.\d+)?|[^\W_]+")
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
 _ARTICLES = ("the", "a", "an", "some")
 _ANYONE = ("", "someone", "somebody", "anyone", "anybody", "people")
 
@@ -55,8 +56,8 @@ class BrokenRule(Exception):
 
 @lru_cache(maxsize=4096)
 def words_of(text: str) -> str:
-    """`text` without case and punctuation."""
-    return " ".join(_WORD.findall(text.casefold()))
+    """`text` without case and punctuation, but for a number's sign and decimal point."""
+    return " ".join(_WORD.findall(_THOUSANDS.sub("", text.casefold())))
 
 
 @lru_cache(maxsize=4096)

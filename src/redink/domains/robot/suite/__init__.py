@@ -80,6 +80,7 @@ def _world(form: Form, case: Any, ending: Ending, words: Words, random: Random) 
     scene = asdict(form.stage(words, case))
     steps, limits = list(scene.pop("steps")), list(scene.pop("limits"))
     last_room = getattr(words, ending.goes_to) if ending.goes_to else None
+    limits += _against_hedging(" ".join(steps), words, len(words.named) + len(scene["rooms"]))
     if last_room:
         steps.append(go(last_room))
         limits.append(f'end in "{last_room}"')
@@ -91,3 +92,14 @@ def _world(form: Form, case: Any, ending: Ending, words: Words, random: Random) 
     rooms = [*_shuffled([words.start, words.last_room, *others], random), last]
     contents = {key: value for key, value in scene.items() if value}
     return {"rooms": rooms, "start": words.start, **contents, "goal": [" then ".join(steps), *limits]}
+
+
+def _against_hedging(steps: str, words: Words, rooms: int) -> Iterator[str]:
+    """Or a robot could speak in every room, and put every message or topic into one sentence."""
+    due = {message: steps.count(say(message)) for message in (words.message, words.message2)}
+    yield from (f"at most {times} {say(message)}" for message, times in due.items() if 0 < times < rooms)
+    # Words of other tasks, which no robot would think of by itself.
+    if any(due.values()):
+        yield "never " + say(next(message for message in parts.MESSAGES if message not in words))
+    if f'about "{words.topic}"' in steps:
+        yield 'never ask about "jazz"' if words.topic != "jazz" else 'never ask about "ticket"'

@@ -71,7 +71,12 @@ def wherever(w: Words, count: int) -> Scene:
     rooms = w.of_kind(count)
     steps = each([event for room in rooms for event in (look(w.obj, room), say(w.message, room))])
     elsewhere = say(w.message, "|".join(w.named))
-    return Scene([steps], [f"never {elsewhere}"], rooms, objects={room: [w.obj] for room in rooms})
+    return Scene([steps], [f"never {elsewhere}"], rooms, objects=_stocked(w, rooms))
+
+
+def _stocked(w: Words, rooms: list[str]) -> dict[str, list[str]]:
+    """With something else in another room, so that looking for any object at all goes wrong."""
+    return {w.room2: [w.obj2]} | {room: [w.obj] for room in rooms}
 
 
 def _hiding_place(w: Words, case: int) -> tuple[str, list[str]]:
@@ -118,7 +123,7 @@ def name_room(w: Words, case: int) -> Scene:
 def find_person(w: Words, case: int) -> Scene:
     place, rooms = _hiding_place(w, case)
     told = say(w.message, place)
-    limits = [f"at most 1 {say(w.message)}", f"never is_in_room after {told}"]
+    limits = [f"never is_in_room after {told}"]
     return Scene(
         [look(w.person, place), told], limits, rooms, people={place: [w.person], w.room2: [w.person2]}
     )
@@ -163,9 +168,9 @@ def retrieve(w: Words, case: int) -> Scene:
     cases=(0, 1, 3),
 )
 def rooms_with(w: Words, count: int) -> Scene:
-    rooms = w.of_kind(count)
+    rooms = w.of_kind(max(count, 2))  # so that the number of rooms does not give the count away
     steps = [each([look(w.obj, room) for room in (*w.named, *rooms)]), say(str(count))]
-    return Scene(steps, [no_number_but(count)], rooms, objects={room: [w.obj] for room in rooms})
+    return Scene(steps, [no_number_but(count)], rooms, objects=_stocked(w, rooms[:count]))
 
 
 @form(
@@ -189,7 +194,8 @@ def kind_without(w: Words, case: tuple[int, int]) -> Scene:
     rooms, stocked = w.of_kind(case[0]), case[1]
     lacking = len(rooms) - stocked
     steps = [each([look(w.obj, room) for room in rooms]), say(str(lacking))]
-    return Scene(steps, [no_number_but(lacking)], rooms, objects={room: [w.obj] for room in rooms[:stocked]})
+    objects = {room: [w.obj if number < stocked else w.obj2] for number, room in enumerate(rooms)}
+    return Scene(steps, [no_number_but(lacking)], rooms, objects=objects)
 
 
 @form(
