@@ -8,7 +8,7 @@ from redink.evaluation.stats import mean_rate
 from redink.records import Attempt, Task
 from redink.verifiers.rubric import Rubric
 
-_BATCH = 16  # tasks
+_BATCH = 128  # tasks, enough for a checker to take those with the same libraries together
 
 
 def baseline_score(answers: Sequence[str], tasks: Sequence[Task], rubric: Rubric) -> dict[str, Any]:
