@@ -7,6 +7,7 @@ import pytest
 from proving import judge, theorem
 
 from redink.domains.rocq.audit import Auditor
+from redink.domains.rocq.confirm import _ending
 from redink.domains.rocq.reward import theorem_of
 from redink.records import Attempt
 
@@ -132,6 +133,22 @@ def test_what_a_header_lets_in_is_caught_in_training_too(verifier, header, proof
     assert judge(verifier, theorem("1 = 1", header), "reflexivity.").passed
 
 
+@pytest.mark.parametrize("repeats_the_code", [False, True])
+def test_a_proof_may_begin_as_an_earlier_one_did(verifier, repeats_the_code):
+    task = theorem("1 = 1", "Lemma earlier : 2 = 2. Proof. reflexivity. Qed.")
+    verdict = judge(verifier, task, task.prompt * repeats_the_code + " reflexivity.")
+    assert verdict.passed, verdict.message
+
+
+def test_a_proof_in_an_unfinished_module_is_replayed(make_verifier):
+    header = "Module Type S. Parameter later : nat. End S. Module M <: S."
+    verifier, task = make_verifier({"strict": True}), theorem("1 = 1", header)
+    verdict = judge(verifier, task, "reflexivity.")
+    assert verdict.passed, verdict.message
+    unsound = (header, "Goal 1 = 2.", "exact_no_check I.", "Qed.", *_ending(theorem_of(task)))
+    assert "has type" in verifier._confirmer._replay(unsound, 1)
+
+
 def test_a_task_may_assume_what_it_declares(make_verifier):
     header = "Parameter f : nat. Axiom big : f > 3. Section S. Variable g : nat. Hypothesis same : g = f."
     assert judge(make_verifier({"strict": True}), theorem("g > 3", header), "rewrite same. exact big.").passed
@@ -154,8 +171,9 @@ def test_a_bad_proof_does_not_hide_among_those_confirmed_with_it(make_verifier):
     header = "Require Coq.Compat.AdmitAxiom Classical_Prop."
     task = theorem("True \\/ ~ True", header)
     proofs = ["auto.", "destruct AdmitAxiom.proof_admitted.", "apply Classical_Prop.classic."]
+    proofs.append("first [exact Redink_proof_0.t | destruct AdmitAxiom.proof_admitted].")  # its neighbour
     verdicts = make_verifier({"strict": True}).grade([Attempt(task=task, answer=proof) for proof in proofs])
-    assert [verdict.passed for verdict in verdicts] == [True, False, True]
+    assert [verdict.passed for verdict in verdicts] == [True, False, True, False]
 
 
 def test_no_mutant_passes_that_a_fresh_compiler_rejects(verifier):

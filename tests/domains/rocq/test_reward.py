@@ -75,6 +75,22 @@ def test_busywork_earns_nothing(verifier, padding):
     assert (verdict.score, "left to prove" in verdict.message) == (0, True)
 
 
+@pytest.mark.parametrize(
+    ("statement", "proof"),
+    [
+        ("forall n, n = S n", "intros. destruct n eqn:E. destruct n. 2: discriminate."),
+        ("true = false", "destruct true. 2: reflexivity."),
+        ("unit -> 1 = 2", "intros u. destruct u as [], (@or_intror False True I). tauto."),
+        ("forall P, P \\/ ~ P -> False", "intros. case H; destruct H; intros. 2-3: tauto."),
+        ("forall n m, n <= m -> False", "intros. inversion H; inversion H. 2-3: lia."),
+        ("forall a b, (True -> a = b) -> a = 7", "intros. rewrite H. 2: trivial. rewrite <- H. 2: trivial."),
+    ],
+)
+def test_made_up_cases_earn_nothing(verifier, statement, proof):
+    verdict = judge(verifier, theorem(statement), proof)
+    assert (verdict.score, "left to prove" in verdict.message) == (0, True)
+
+
 def test_splitting_a_number_for_ever_stops_paying(verifier):
     task = theorem("forall n, n < 100")
     scores = [judge(verifier, task, "destruct n. lia. " * times).score for times in (1, 3, 30)]

@@ -26,6 +26,12 @@ def shared_header(theorem: Theorem) -> tuple[str, ...] | None:
     return theorem.header[: last + 1]
 
 
+def _ending(theorem: Theorem) -> tuple[str, ...]:
+    """A file may leave nothing open, and a module cannot end before it has all that its signature lists."""
+    has_module = any(sentence.startswith("Module") for sentence in theorem.header)
+    return ("Reset Initial.",) if has_module else theorem.closing
+
+
 class Confirmer:
     """With no `compiler`, it only audits."""
 
@@ -44,7 +50,7 @@ class Confirmer:
         try:
             prover.session.allow(self._seconds(1))
             objection = self._auditor.objection(prover, document, proof.theorem)
-            return objection or self._replay((*document, *proof.theorem.closing), 1)
+            return objection or self._replay((*document, *_ending(proof.theorem)), 1)
         except ProverLost as error:
             return error
 

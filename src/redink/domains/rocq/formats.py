@@ -80,7 +80,8 @@ def _cut(source: str, sentences: list[Sentence]) -> dict[str, str]:
     has_proof = len(sentences) > 1 and PROOF.fullmatch(sentences[1].text)
     start = sentences[1 if has_proof else 0].end
     fields = {"code": source[:start] + ("" if has_proof else "\nProof.")}
-    end = next((sentence for sentence in sentences if sentence.words in _ENDS), None)
+    # `Proof term.` needs no ending, so the next statement may come first.
+    end = next((s for s in sentences[1:] if s.words in _ENDS or STATEMENT.match(s.text)), None)
     if end is not None and end.words in ("Qed.", "Defined."):
         fields["solution"] = source[start : end.start].strip()
     return fields

@@ -9,14 +9,17 @@ import re
 from dataclasses import dataclass
 
 from redink.domains.rocq.prover import Goal, State
-from redink.domains.rocq.theorems import NAME
+from redink.domains.rocq.theorems import NAME, bound_names
 
 _MAX_DEPTH = 3  # a number can be split into cases without end
 _NAMES = rf"{NAME}(?:\s*,\s*{NAME})*"
+_PATTERNS = r"(?:[\w'\s\[\]|()?*]|->|<-)*"
+_WHERE = rf"(?:\s+in\s+(?:\*|{_NAMES}))?"
+# `case`, `inversion` and `eqn:` keep what they split, and splitting it again makes cases that are absurd.
 _TAKES_APART = re.compile(
-    r"(?:repeat\s+)?(?:split|constructor)|left|right|subst|(?:intros?|simpl|cbn|unfold)\b[^%]*"
-    rf"|(?:induction|destruct|case|inversion|apply|rewrite)\s+(?:<-\s*|->\s*)?(?P<names>{_NAMES})"
-    r"(?:\s+(?:as|in|eqn)\b[^%]*)?"
+    rf"(?:repeat\s+)?(?:split|constructor)|left|right|subst|intros?\b{_PATTERNS}|(?:simpl|cbn|unfold)\b.*"
+    rf"|(?:induction|destruct)\s+(?P<split>{_NAMES})(?:\s+as\b{_PATTERNS})?(?:\s+in\s[\w'\s|*-]*)?"
+    rf"|(?:apply|rewrite)\s+(?:<-\s*|->\s*)?(?P<used>{_NAMES}){_WHERE}"
 )
 _BRINGS_MORE = re.compile(r"\b(?:using|with|by)\b|\|\||\+")
 
@@ -53,21 +56,24 @@ def _after_step(cases: list[_Case], before: State, after: State) -> list[_Case]:
     if not made or not touched:
         return others + [_Case(case.worth, case.goals - gone, case.depth) for case in touched]
     worth, depth = sum(case.worth for case in touched), touched[0].depth
-    if len(gone) == 1 and depth < _MAX_DEPTH and _takes_apart(tactic, old[min(gone)]):
+    if len(gone) == 1 and depth < _MAX_DEPTH and _takes_apart(tactic, old[min(gone)], len(made)):
         return others + [_Case(worth / len(made), {goal}, depth + (len(made) > 1)) for goal in sorted(made)]
     left = {goal for case in touched for goal in case.goals} - gone
     return [*others, _Case(worth, left | made, _MAX_DEPTH)]
 
 
-def _takes_apart(tactic: str, goal: Goal) -> bool:
-    """Whether it names nothing but what the goal holds."""
-    own = set(re.findall(NAME, str(goal)))
-    for part in tactic.split(";"):
-        plain = _TAKES_APART.fullmatch(part.strip())
+def _takes_apart(tactic: str, goal: Goal, made: int) -> bool:
+    """Whether it names nothing but the goal's own variables and hypotheses."""
+    declared = " ".join(hypothesis.partition(":")[0] for hypothesis in goal.hypotheses)
+    own = {*re.findall(NAME, declared), *bound_names(goal.conclusion)}
+    for part in map(str.strip, tactic.split(";")):
+        plain = _TAKES_APART.fullmatch(part)
         if plain is None or _BRINGS_MORE.search(part):
             return False
-        if not own.issuperset(re.findall(NAME, plain["names"] or "")):
+        if not own.issuperset(re.findall(NAME, plain["split"] or plain["used"] or "")):
             return False
-        if part.strip().startswith("intro"):
+        if made > 1 and (part.startswith("rewrite") or (plain["used"] and " in " in part)):
+            return False  # side conditions, which can be asked for again and again
+        if part.startswith("intro"):
             own.update(re.findall(NAME, part))
     return True

@@ -6,6 +6,7 @@ Each tactic goes inside parentheses, where the prover's own grammar allows tacti
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice, takewhile
 
 from redink.domains.rocq.sentences import BLANKS, SELECTOR, Sentence, split_sentences
 from redink.domains.rocq.theorems import Theorem
@@ -16,7 +17,6 @@ MAX_SENTENCE_CHARS = 20_000
 _FENCED = re.compile(r"^[ \t]*```+[ \t]*([\w+-]*)[ \t]*\r?\n(.*?)(?:```|\Z)", re.MULTILINE | re.DOTALL)
 _ROCQ_TAGS = ("", "coq", "rocq", "v", "gallina")
 _QED = re.compile(r"(?:Qed|Defined)\s*\.", re.ASCII)
-_PROOF = re.compile(r"Proof\s*\.", re.ASCII)
 _DEFAULT_TACTIC = re.compile(r"Proof\s+with\b")
 # The commands that a proof may need. One shows hidden goals, and the other can only narrow what it may use.
 _HARMLESS = re.compile(r"(?:Unshelve|Proof\s+using\b[\w\s'*]*+)\s*\.")
@@ -66,15 +66,13 @@ class Step:
 
 def read_steps(script: str, theorem: Theorem, *, from_start: bool) -> Iterator[Step]:
     """The steps in order. With `from_start`, the task's own code and `Proof.` may come first."""
-    known = {_squeezed(sentence) for sentence in (*theorem.header, *theorem.opening)} if from_start else ()
+    sentences = islice(split_sentences(script), _repeated(script, theorem) if from_start else 0, None)
     ended = False
-    for count, sentence in enumerate(split_sentences(script)):
+    for count, sentence in enumerate(sentences):
         text = sentence.text
         if ended:
             if sentence.words not in theorem.closing:
                 yield Step(written=sentence, objection="nothing may follow the end of the proof")
-        elif from_start and (_squeezed(text) in known or _PROOF.fullmatch(text)):
-            continue
         elif objection := _objection(sentence, count):
             yield Step(written=sentence, objection=objection)
         elif _QED.fullmatch(text):
@@ -89,8 +87,19 @@ def read_steps(script: str, theorem: Theorem, *, from_start: bool) -> Iterator[S
         from_start = False
 
 
+def _repeated(script: str, theorem: Theorem) -> int:
+    """How many sentences at the start only repeat the task's code."""
+    known = set(map(_squeezed, (*theorem.header, *theorem.opening, "Proof.")))
+    same = list(takewhile(known.__contains__, (_squeezed(s.text) for s in split_sentences(script))))
+    statement = _squeezed(theorem.opening[0])
+    count = same.index(statement) + 1 if statement in same else 0
+    # Unless the statement is yet to come, a tactic is the model's own, even if an earlier proof has it too.
+    return count + len(list(takewhile(lambda text: text[0].isupper() or text[0] == "#", same[count:])))
+
+
 def _squeezed(sentence: str) -> str:
-    return " ".join(re.findall(r"[\w']+|\S", sentence)).replace("From Stdlib", "From Coq")
+    words = " ".join(re.findall(r"[\w']+|\S", sentence)).replace("From Stdlib", "From Coq")
+    return re.sub("^Goal ", "Theorem Unnamed_thm : ", words)
 
 
 def _objection(sentence: Sentence, count: int) -> str:

@@ -74,11 +74,15 @@ def _closing(header: list[str]) -> tuple[str, ...]:
     return tuple(reversed(ends))
 
 
+def bound_names(text: str) -> set[str]:
+    return {name for groups in _BINDERS.findall(text) for name in " ".join(groups).split()}
+
+
 def up_to_renaming(theorem: Theorem) -> str:
     """Equal for theorems that differ only in layout, imports, and the names of themselves and variables."""
     own = [s for s in theorem.header[1 + len(_NO_CACHES) :] if not re.match(r"(From|Require|Import)\b", s)]
     text = " ".join([*own, STATEMENT.sub("", theorem.opening[0], count=1)])
-    bound = {name for groups in _BINDERS.findall(text) for name in " ".join(groups).split()}
+    bound = bound_names(text)
     numbers: dict[str, str] = {}
     tokens = re.findall(rf"{NAME}|\d+|\S", text)
     return " ".join(numbers.setdefault(t, f"#{len(numbers)}") if t in bound else t for t in tokens)
