@@ -13,11 +13,11 @@ from redink.domains.rocq.theorems import NAME, bound_names
 
 _MAX_DEPTH = 3  # a number can be split into cases without end
 _NAMES = rf"{NAME}(?:\s*,\s*{NAME})*"
-_PATTERNS = r"(?:[\w'\s\[\]|()?*]|->|<-)*"
+_PATTERNS = r"(?:[\w'\s\[\]|()?*&=]|->|<-)*"  # no `,` or `%`, which could bring in a term
 _WHERE = rf"(?:\s+in\s+(?:\*|{_NAMES}))?"
 # `case`, `inversion` and `eqn:` keep what they split, and splitting it again makes cases that are absurd.
 _TAKES_APART = re.compile(
-    rf"(?:repeat\s+)?(?:split|constructor)|left|right|subst|intros?\b{_PATTERNS}|(?:simpl|cbn|unfold)\b.*"
+    rf"(?:repeat\s+)?(?:split|constructor)|left|right|subst|(?:intros?|simpl|cbn|unfold)\b[^%]*"
     rf"|(?:induction|destruct)\s+(?P<split>{_NAMES})(?:\s+as\b{_PATTERNS})?(?:\s+in\s[\w'\s|*-]*)?"
     rf"|(?:apply|rewrite)\s+(?:<-\s*|->\s*)?(?P<used>{_NAMES}){_WHERE}"
 )
