@@ -28,9 +28,7 @@ ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
 CONTENDERS = {
     "redink": {"trainer": "redink", "dtype": "auto"},
     "redink-bfloat16": {"trainer": "redink", "dtype": "bfloat16"},
-    "redink-cuda": {"trainer": "redink", "dtype": "auto", "device": "cuda"},
     "trl": {"trainer": "trl", "dtype": "float32", "micro_batch": 2},
-    "trl-cuda": {"trainer": "trl", "dtype": "bfloat16", "micro_batch": 32, "device": "cuda"},
     "trl-bfloat16": {"trainer": "trl", "dtype": "bfloat16", "micro_batch": 2},
 }
 # Add the bfloat16 pair on a CPU that has native bfloat16. On others it is several times slower.
@@ -57,7 +55,7 @@ def run_redink(settings, rows, steps, folder):
         data=folder / "tasks.jsonl",
         out=folder / "run",
         steps=steps,
-        device=settings["device"],
+        device="cpu",
         dtype=settings["dtype"],
         rewards={"hashed": hashed},
         rollout={"prompts": PROMPTS, "group": GROUP, "max_tokens": MAX_TOKENS},
@@ -92,7 +90,7 @@ def run_trl(settings, rows, steps, folder):
         callbacks=[Clock()],
         args=GRPOConfig(
             output_dir=str(folder),
-            use_cpu=settings["device"] == "cpu",
+            use_cpu=True,
             model_init_kwargs={"dtype": settings["dtype"]},
             bf16=settings.get("autocast", False),
             gradient_checkpointing=False,
@@ -119,10 +117,6 @@ def measure(settings, data, steps, result):
     with tempfile.TemporaryDirectory() as folder:
         seconds, lengths = run(settings, prompts(data, steps), steps, Path(folder))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    if settings["device"] == "cuda":
-        import torch
-
-        peak = torch.cuda.max_memory_allocated()
     result.write_text(json.dumps({"seconds": seconds, "lengths": lengths, "peak_gb": peak / 1e9}))
 
 
@@ -131,8 +125,7 @@ def parse_contender(text):
     name, *changes = text.split(",")
     if name not in CONTENDERS:
         raise SystemExit(f"Unknown contender {name}. Choose from: {', '.join(CONTENDERS)}")
-    changed = {key: json.loads(value) for key, value in (c.split("=") for c in changes)}
-    return {"device": "cpu"} | CONTENDERS[name] | changed
+    return CONTENDERS[name] | {key: json.loads(value) for key, value in (c.split("=") for c in changes)}
 
 
 def in_fresh_process(contender, data, steps):
@@ -160,7 +153,6 @@ def main():
     parser.add_argument("contenders", nargs="*", default=DEFAULT, help=parse_contender.__doc__)
     parser.add_argument("--data", type=Path, required=True, help="MBPP's mbpp.jsonl")
     parser.add_argument("--steps", type=int, default=2)
-    parser.add_argument("--warm", type=int, default=0, help="steps before those that are timed")
     parser.add_argument("--result", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.result:
@@ -170,14 +162,13 @@ def main():
     print("|---|---|---|---|---|---|")
     first = None
     for contender in args.contenders:
-        result = in_fresh_process(contender, args.data, args.warm + args.steps)
-        result |= {key: result[key][args.warm :] for key in ("seconds", "lengths")}
+        result = in_fresh_process(contender, args.data, args.steps)
         # Trainers draw different answers, so the ratio is taken per sampled token.
         per_token = sum(result["seconds"]) / (sum(result["lengths"]) * PROMPTS * GROUP)
         first = first or per_token
         print(
-            f"| {contender} | {', '.join(f'{s:.2f}' for s in result['seconds'])} "
-            f"| {sum(result['lengths']) / args.steps:.0f} | {per_token * 1000:.3g} | {result['peak_gb']:.1f} "
+            f"| {contender} | {', '.join(f'{s:.1f}' for s in result['seconds'])} "
+            f"| {sum(result['lengths']) / args.steps:.0f} | {per_token * 1000:.2f} | {result['peak_gb']:.1f} "
             f"| {per_token / first:.2f} |",
             flush=True,
         )
