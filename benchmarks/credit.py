@@ -20,7 +20,7 @@ from redink.runs.folder import RunFolder, read_lines
 HERE = Path(__file__).resolve().parent
 RESULTS = HERE / "results" / "credit.jsonl"
 SEEDS = {"rules": (0, 1), "modes": (0, 1, 2)}
-T_QUANTILE = {2: 12.706, 3: 4.303}  # for a 95% interval over this many seeds
+T_QUANTILE = 4.303  # for a 95% interval over three seeds
 
 # List tasks of level 2: their references have about five lines, and the untrained model solves none.
 TASKS = {"source": "builtin:python", "where": {"family": "lists", "level": 2}}
@@ -93,15 +93,15 @@ def show(stage):
         print(f"| {arm} | {len(by_seed)} | {spread(rates[len(rates) // 2])} | {spread(rates[-1])} | {each} |")
         axes.plot(rollouts, [statistics.fmean(r) for r in rates], marker="o", label=arm)
         axes.fill_between(rollouts, [min(r) for r in rates], [max(r) for r in rates], alpha=0.12)
-    axes.set(xlabel="rollouts", ylabel="held-out pass@1, % (mean and range of the seeds)")
+    axes.set(xlabel="rollouts", ylabel="pass@1, % (mean and range of seeds)")
     axes.legend()
     figure.savefig(RESULTS.with_name(f"credit-{stage}.png"), dpi=100)
 
 
 def spread(rates):
-    if len(rates) == 1:
-        return f"{rates[0]:.1f}"
-    margin = T_QUANTILE[len(rates)] * statistics.stdev(rates) / len(rates) ** 0.5
+    if len(rates) < 3:
+        return f"{statistics.fmean(rates):.1f}"
+    margin = T_QUANTILE * statistics.stdev(rates) / len(rates) ** 0.5
     return f"{statistics.fmean(rates):.1f} ± {margin:.1f}"
 
 
