@@ -93,7 +93,7 @@ def _candidate(result: Mapping[str, Any]) -> Iterator[str]:
         yield f"  {metric:<13} {value:>6}  (95% interval {low} to {high})"
     if baseline := result.get("baseline"):
         value, low, high = (f"{baseline[key]:.1%}" for key in ("value", "low", "high"))
-        yield f"  {'baseline':<13} {value:>6}  (95% interval {low} to {high}; automatic tactics, no model)"
+        yield f"  {'baseline':<13} {value:>6}  (95% interval {low} to {high}; fixed answers, no model)"
     statuses = result["statuses"]
     failures = [f"{statuses[status]:,} {words}" for status, words in _FAILURES.items() if statuses[status]]
     if "outcomes" in result:

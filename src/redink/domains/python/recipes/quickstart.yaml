@@ -11,6 +11,8 @@ advantage: {lam: 1.0, whiten: false}
 steps: 40
 prompt:
   system: You write short Python functions.
+  # A usage example after the function earns nothing and loses nothing, but can double the time.
+  stop: ["```", "\n#", "\nprint("]
 # A warm temperature keeps it exploring once the common cases are learned.
 rollout: {prompts: 6, group: 8, max_tokens: 64, temperature: 1.2}
 lora: {rank: 16, alpha: 48}
