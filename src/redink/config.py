@@ -1,5 +1,6 @@
 """Every key of a recipe, with its default. docs/recipes.md explains them."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -274,6 +275,10 @@ class Config(Section):
                 "update.minibatches exceeds the answers of a step (rollout.prompts x rollout.group)"
             )
         return self
+
+
+def count_steps(config: Config, training_tasks: int) -> int:
+    return config.steps or math.ceil((config.epochs or 1) * training_tasks / config.rollout.prompts)
 
 
 def evaluation_tokens(config: Config) -> int:

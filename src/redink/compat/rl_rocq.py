@@ -9,7 +9,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import TypeAdapter, ValidationError
 
-from redink.config import Config, Count, Location, Share
+from redink.config import Config, Count, Location, Share, count_steps
 from redink.data.plan import select_tasks
 from redink.errors import InputError, suggest
 from redink.recipes import as_yaml, find_recipe, load_recipe, merge, parse_override, read_yaml
@@ -229,4 +229,4 @@ def _count_steps(config: Config) -> int:
         tasks = sum(len(tasks) for _, tasks in select_tasks(config).train)
     except InputError as error:
         raise InputError(f"{error} data.dir names the folder of theorems.") from None
-    return math.ceil((config.epochs or 1) * tasks / config.rollout.prompts)
+    return count_steps(config, tasks)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from redink.config import Config, evaluation_tokens, with_defaults
+from redink.config import Config, count_steps, evaluation_tokens, with_defaults
 from redink.data.loading import counted
 from redink.data.plan import DataPlan, load_plan
 from redink.errors import InputError
@@ -36,9 +36,7 @@ class Job:
 
     @property
     def steps(self) -> int:
-        config = self.config
-        tasks = sum(len(tasks) for _, tasks in self.tasks.train)
-        return config.steps or math.ceil((config.epochs or 1) * tasks / config.rollout.prompts)
+        return count_steps(self.config, sum(len(tasks) for _, tasks in self.tasks.train))
 
     def tasks_hash(self) -> str:
         """Changes if a place in the data would mean something else."""

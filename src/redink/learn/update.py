@@ -86,11 +86,9 @@ class Updater:
             tally.add(terms).backward()
 
     def _critic_passes(self, minibatch: Sequence[Sample], tally: "_Tally", critic: Critic) -> None:
-        """The value loss alone. It stops at the head of a shared trunk, leaving the policy as it is."""
+        """The value loss alone, which leaves the policy as it is."""
         for batch in self._policy.passes(minibatch):
-            with torch.set_grad_enabled(critic.separate):
-                hidden = self._policy.score(batch, 1.0).hidden
-            values = by_sequence(batch, critic.values(hidden))
+            values = by_sequence(batch, critic.own_values(batch))
             tally.add({sample: self._value_terms(sample, own) for sample, own in values.items()}).backward()
 
     def _is_needed(self, sample: Sample) -> bool:

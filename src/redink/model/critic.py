@@ -34,4 +34,7 @@ class Critic:
             yield
 
     def own_values(self, sequences: Sequence[Scorable]) -> Tensor:
-        return self.values(self._policy.score(sequences, 1.0).hidden)
+        """From a pass of their own. The gradient stops at the head of a shared trunk."""
+        with torch.set_grad_enabled(self.separate and torch.is_grad_enabled()):
+            hidden = self._policy.score(sequences, 1.0).hidden
+        return self.values(hidden)

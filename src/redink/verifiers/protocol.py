@@ -36,6 +36,16 @@ class Verifier:
         """Release whatever is kept warm."""
 
 
+def grade_once_each(
+    attempts: Sequence[Attempt], grade: Callable[[list[Attempt]], Sequence[Verdict]]
+) -> list[Verdict]:
+    """Gives `grade` only the distinct attempts: a group often holds one answer several times."""
+    keys = [(id(a.task), a.answer, a.truncated, a.is_program) for a in attempts]
+    distinct = dict(zip(keys, attempts, strict=True))
+    verdicts = dict(zip(distinct, grade(list(distinct.values())), strict=True))
+    return [verdicts[key] for key in keys]
+
+
 # Takes the reward's own keys from the recipe (less `weight`), and raises InputError on one it does not know.
 VerifierFactory = Callable[[Mapping[str, Any], SandboxConfig], Verifier]
 

@@ -21,7 +21,7 @@ from redink.errors import InputError
 from redink.records import Attempt, Task, Verdict, fault
 from redink.sandbox import HostLost
 from redink.verifiers.options import read_options
-from redink.verifiers.protocol import Verifier, failed
+from redink.verifiers.protocol import Verifier, failed, grade_once_each
 from redink.verifiers.syntax import Parsed, read_program
 
 MAX_ANSWER = 100_000  # characters
@@ -56,12 +56,11 @@ class _Simulating(Verifier):
         self._trials(task)
 
     def grade(self, attempts: Sequence[Attempt]) -> Sequence[Verdict]:
-        # A group often holds one answer several times.
-        keys = [(id(a.task), a.answer, a.truncated, a.is_program) for a in attempts]
-        distinct = dict(zip(keys, attempts, strict=True))
-        jobs = [(attempt, load_program(attempt)) for attempt in distinct.values()]
-        verdicts = dict(zip(distinct, self._simulator.map(self._grade_one, jobs), strict=True))
-        return [verdicts[key] for key in keys]
+        return grade_once_each(attempts, self._grade_distinct)
+
+    def _grade_distinct(self, attempts: Sequence[Attempt]) -> list[Verdict]:
+        jobs = [(attempt, load_program(attempt)) for attempt in attempts]
+        return self._simulator.map(self._grade_one, jobs)
 
     def close(self) -> None:
         self._simulator.close()

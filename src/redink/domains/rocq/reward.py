@@ -23,7 +23,7 @@ from redink.errors import InputError
 from redink.records import Attempt, Mark, Task, Verdict, fault
 from redink.registry import Dropped
 from redink.verifiers.options import Words, read_options
-from redink.verifiers.protocol import CUT_OFF, Verifier, failed
+from redink.verifiers.protocol import CUT_OFF, Verifier, failed, grade_once_each
 
 _PARTIAL = 0.25  # the score that an unfinished proof can approach
 _MESSAGE_CHARS = 1000
@@ -65,13 +65,7 @@ class ProofVerifier(Verifier):
         theorem_of(task)
 
     def grade(self, attempts: Sequence[Attempt]) -> list[Verdict]:
-        # A group often holds one answer several times.
-        keys = [(a.task.id, theorem_of(a.task), a.answer, a.truncated, a.is_program) for a in attempts]
-        distinct = dict(zip(keys, attempts, strict=True))
-        unique = list(distinct.values())
-        outcomes = self._try_all(unique)
-        verdicts = dict(zip(distinct, self._confirm(unique, outcomes), strict=True))
-        return [verdicts[key] for key in keys]
+        return grade_once_each(attempts, lambda distinct: self._confirm(distinct, self._try_all(distinct)))
 
     def close(self) -> None:
         self._pool.close()

@@ -11,7 +11,7 @@ from redink.errors import InputError, suggest
 from redink.records import Attempt, Mark, Status, Task, Verdict, fault
 from redink.sandbox import HostLost, Pool
 from redink.verifiers.code import Program
-from redink.verifiers.protocol import Verifier
+from redink.verifiers.protocol import Verifier, grade_once_each
 from redink.verifiers.tests.assembly import Assembly, assemble
 from redink.verifiers.tests.asserts import IN_SETUP
 from redink.verifiers.tests.calls import Cases, Expected
@@ -57,24 +57,22 @@ class _TestsVerifier(Verifier):
         check_task(task)
 
     def grade(self, attempts: Sequence[Attempt]) -> Sequence[Verdict]:
-        # A group often holds one answer several times.
-        keys = [(id(a.task), a.answer, a.truncated, a.is_program) for a in attempts]
-        distinct = dict(zip(keys, attempts, strict=True))
+        return grade_once_each(attempts, self._grade_distinct)
+
+    def _grade_distinct(self, attempts: Sequence[Attempt]) -> list[Verdict]:
         # In this thread, since parsing changes the warning filters.
-        programs = {key: _program(attempt) for key, attempt in distinct.items()}
-        tasks = {id(a.task): a.task for key, a in distinct.items() if programs[key] and has_reference(a.task)}
-        previews = dict(zip(tasks, self._threads.map(self._preview, tasks.values()), strict=True))
-
-        def preview(key: Any) -> _Preview:
-            return previews.get(id(distinct[key].task), _NO_PREVIEW)
-
+        programs = [_program(attempt) for attempt in attempts]
+        answered = (a.task for a, program in zip(attempts, programs, strict=True) if program)
+        tasks = {id(task): task for task in answered if has_reference(task)}
+        by_task = dict(zip(tasks, self._threads.map(self._preview, tasks.values()), strict=True))
+        previews = [by_task.get(id(attempt.task), _NO_PREVIEW) for attempt in attempts]
         # Slow tasks first, or one of them would be left running at the end beside idle workers.
         futures = {
-            key: self._threads.submit(self._grade_one, distinct[key], programs[key], preview(key))
-            for key in sorted(distinct, key=lambda key: -preview(key).seconds)
+            index: self._threads.submit(self._grade_one, attempts[index], programs[index], previews[index])
+            for index in sorted(range(len(attempts)), key=lambda index: -previews[index].seconds)
         }
         try:
-            return [futures[key].result() for key in keys]
+            return [futures[index].result() for index in range(len(attempts))]
         finally:
             for future in futures.values():  # after Ctrl-C
                 future.cancel()
