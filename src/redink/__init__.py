@@ -6,6 +6,7 @@ The names in `__all__` are the public API. Every submodule is private.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from redink.environments.protocol import Environment, Step
 from redink.errors import InputError, RedinkError
 from redink.records import Mark, Task, Verdict
 
@@ -15,7 +16,19 @@ if TYPE_CHECKING:
     from redink.grading import grade
     from redink.training import train
 
-__all__ = ["Config", "InputError", "Mark", "RedinkError", "Task", "Verdict", "evaluate", "grade", "train"]
+__all__ = [
+    "Config",
+    "Environment",
+    "InputError",
+    "Mark",
+    "RedinkError",
+    "Step",
+    "Task",
+    "Verdict",
+    "evaluate",
+    "grade",
+    "train",
+]
 
 # Imported on first use, so that grading and `--help` never wait for torch.
 _LAZY = {

@@ -72,6 +72,36 @@ class SandboxConfig(Section):
     memory_mb: Count = 2048
 
 
+class EnvConfig(Section):
+    """A bare string stands for `{name: ...}`, or for `use` or `url` if it looks like one."""
+
+    name: str | None = None  # of a built-in environment
+    use: Any = None  # "file.py:Class", "module:Class", or from Python the class itself
+    url: str | None = None  # of an OpenEnv server
+    gym: str | None = None  # a Gymnasium id
+    options: dict[str, Any] = {}  # the environment's own
+    render: Any = None  # a function from an observation to text, in place of the environment's
+    parse: Any = None  # and one from text to an action
+    max_turns: Count = 20
+    max_observation_tokens: Count = 4096
+    episodes: Count = 64  # played at once
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_shorthand(cls, value: Any) -> Any:
+        if isinstance(value, dict | EnvConfig):
+            return value
+        if callable(value):
+            return {"use": value}
+        return {"url" if "://" in str(value) else "use" if ":" in str(value) else "name": value}
+
+    @model_validator(mode="after")
+    def _names_one(self) -> Self:
+        if sum(kind is not None for kind in (self.name, self.use, self.url, self.gym)) != 1:
+            raise ValueError("set exactly one of name, use, url and gym")
+        return self
+
+
 class PromptConfig(Section):
     system: str | None = None
     template: str = "{prompt}"
@@ -225,6 +255,7 @@ class Config(Section):
     data: Sources
     algorithm: Literal["grpo", "rloo", "ppo", "sft"] = "grpo"
     rewards: dict[str, RewardConfig] = {}
+    env: EnvConfig | None = None
     credit: CreditConfig = CreditConfig()
     steps: Count | None = None
     epochs: Positive | None = None

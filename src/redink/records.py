@@ -85,3 +85,4 @@ class Attempt:
     truncated: bool = False  # cut off by the length limit
     is_program: bool = False  # given as a whole program, so nothing is to be extracted from it
     token_ids: Sequence[int] = ()  # the sampled ids, where a model wrote it
+    turns: Sequence[str] = ()  # in an environment, all that the model wrote; `answer` is then the last

@@ -66,6 +66,7 @@ class Benchmark:
     outcomes: Mapping[str, Callable[[Verdict], bool]] = field(default_factory=dict)
     # Answers that need no model. Each is tried on every task, and the share solved by any is shown too.
     baseline: Sequence[str] = ()
+    environment: str | None = None  # in which the model answers, over several turns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +74,7 @@ class Domain:
     name: str
     check: str  # the reward that decides `passed` for this domain's tasks
     rewards: Mapping[str, Any] = field(default_factory=dict)  # name -> VerifierFactory
+    environments: Mapping[str, Any] = field(default_factory=dict)  # name -> SupplyFactory
     recipes: Mapping[str, Path] = field(default_factory=dict)
     formats: Sequence[Format] = ()  # tried in order
     readers: Mapping[str, Callable[[Path], Iterable["Row"]]] = field(default_factory=dict)  # by file suffix
@@ -130,6 +132,10 @@ def readers() -> dict[str, Callable[[Path], Iterable["Row"]]]:
 
 def suites() -> dict[str, Suite]:
     return {name: make for domain in domains().values() for name, make in domain.suites.items()}
+
+
+def environments() -> dict[str, Any]:
+    return {name: make for domain in domains().values() for name, make in domain.environments.items()}
 
 
 def benchmarks() -> dict[str, tuple[Domain, Benchmark]]:

@@ -1,0 +1,53 @@
+"""From a recipe's `env` to a supply of environments."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from redink import registry
+from redink.config import EnvConfig, SandboxConfig
+from redink.environments.protocol import Environment, Supply
+from redink.errors import InputError, suggest
+from redink.plugins import describe_function, load_function
+
+
+def open_supply(env: EnvConfig, sandbox: SandboxConfig) -> Supply:
+    if env.url is not None:
+        from redink.compat.openenv.client import RemoteSupply
+
+        return RemoteSupply(env.url, env.options)
+    if env.gym is not None:
+        from redink.compat.gymnasium import GymSupply
+
+        return GymSupply(env.gym, env.options)
+    if env.use is not None:
+        return UserSupply(load_function(env.use), env.options)
+    known = registry.environments()
+    if env.name not in known:
+        raise InputError(
+            f"There is no built-in environment '{env.name}'. {suggest(str(env.name), known)} "
+            "For your own, write FILE.py:CLASS."
+        )
+    return known[env.name](env.options, sandbox)
+
+
+class UserSupply(Supply):
+    """On one thread: a user's class may keep state in globals, as `random.seed` does."""
+
+    def __init__(self, make: Callable[..., Environment], options: Mapping[str, Any]) -> None:
+        self._make, self._options = make, options
+        name = describe_function(make)
+        try:
+            inspect.signature(make).bind(**options)
+        except TypeError as error:
+            raise InputError(f"env.options do not fit {name}: {error}.") from None
+        try:
+            made = self.new()
+        except Exception as error:
+            raise InputError(f"Making {name} raised {type(error).__name__}: {error}") from error
+        if not isinstance(made, Environment):
+            raise InputError(f"{name} is no environment. Make it a subclass of redink.Environment.")
+        made.close()
+
+    def new(self) -> Environment:
+        return self._make(**self._options)

@@ -1,0 +1,81 @@
+"""What an environment is. docs/environments.md explains it."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+from redink.records import Mark, Task
+
+if TYPE_CHECKING:
+    from redink.config import SandboxConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """An environment's answer to one action."""
+
+    observation: Any = None
+    reward: float = 0.0  # of this turn alone
+    done: bool = False
+    passed: bool | None = None  # once done, whether the episode succeeded; None if there is no such thing
+    marks: Sequence[Mark] = ()  # on the text that `parse` was last given
+    message: str = ""  # for the report; the model never sees it
+
+
+class Environment:
+    """A world in which a model acts for several turns. An instance plays one episode at a time.
+
+    Actions and observations are JSON-like values. Only `reset` and `step` must be written.
+    """
+
+    def reset(self, seed: int | None = None, task: Task | None = None) -> Any:
+        """Start an episode, the same one for the same arguments, and return its first observation."""
+        raise NotImplementedError
+
+    def step(self, action: Any) -> Step:
+        raise NotImplementedError
+
+    def render(self, observation: Any) -> str:
+        """What the model reads. It still sees every earlier turn, so this need not repeat them."""
+        return observation if isinstance(observation, str) else json.dumps(observation, ensure_ascii=False)
+
+    def parse(self, text: str) -> Any:
+        """The action that the model wrote. A ValueError's message is shown to it, and costs it the turn."""
+        return text.strip()
+
+    def demonstrate(self) -> str | None:
+        """What an expert would write now, for `algorithm: sft`. None if there is no expert."""
+        return None
+
+    def close(self) -> None:
+        """Release what this instance holds."""
+
+
+class Supply:
+    """Makes environments of one kind, and holds what they share, such as a sandbox's warm pool."""
+
+    threads = 1  # how many of its environments may work at the same moment, each on a thread of its own
+    capacity: int | None = None  # how many may be open at once, if there is a limit
+    # Pydantic models of its actions and observations, where they have a fixed form, for a server's schema.
+    action_type: type | None = None
+    observation_type: type | None = None
+
+    def new(self) -> Environment:
+        raise NotImplementedError
+
+    def prepare(self, tasks: Sequence[Task]) -> None:
+        """Raise InputError for a task that could never be played. Called before any weights load."""
+
+    def close(self) -> None:
+        """Release whatever is kept warm."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+# Takes `env.options` of the recipe, and raises InputError on one that it does not know.
+SupplyFactory = Callable[[Mapping[str, Any], "SandboxConfig"], Supply]
