@@ -63,6 +63,17 @@ def _inputs(sequences: Sequence[Scorable]) -> list[Sequence[int]]:
     return [sequence.tokens[: sequence.positions[-1]] for sequence in sequences]
 
 
+def padded_passes(lengths: Sequence[int], budget: int) -> list[list[int]]:
+    """Indices dealt into passes of at most `budget` tokens with padding, like lengths together."""
+    passes: list[list[int]] = []
+    for index in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
+        if passes and lengths[passes[-1][0]] * (len(passes[-1]) + 1) <= budget:
+            passes[-1].append(index)
+        else:
+            passes.append([index])
+    return passes
+
+
 def run_trunk(model: Any, tokens: Tensor, positions: Tensor, attend: Any) -> Tensor:
     """The last hidden states, with attention done by `attend`."""
     return model.base_model(input_ids=tokens, position_ids=positions, use_cache=False, attend=attend)[0]
@@ -96,14 +107,7 @@ class PlainScorer:
         self._model = model
 
     def plan(self, sequences: Sequence[Scorable], budget: int) -> list[list[int]]:
-        passes: list[list[int]] = []
-        lengths = [len(tokens) for tokens in _inputs(sequences)]
-        for index in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
-            if passes and lengths[passes[-1][0]] * (len(passes[-1]) + 1) <= budget:
-                passes[-1].append(index)
-            else:
-                passes.append([index])
-        return passes
+        return padded_passes([len(tokens) for tokens in _inputs(sequences)], budget)
 
     def score(self, sequences: Sequence[Scorable], temperature: float, *, entropy: bool = False) -> Scores:
         device = self._model.device

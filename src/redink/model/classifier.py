@@ -1,0 +1,151 @@
+"""A trained sequence classifier that scores text: a reward model, a judge or a detector."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
+from transformers.utils import logging
+
+from redink.errors import InputError, suggest
+from redink.model.reading import Inputs, Prompt, Reader
+from redink.model.scoring import padded_passes
+from redink.model.source import choose_device, choose_dtype
+from redink.runs.folder import resolve_model
+
+Exchange = tuple[Prompt | None, str]  # a prompt and its answer, or None and a plain text
+
+
+class Classifier:
+    """`name` is a reward-model run, a checkpoint, a folder or a Hub name. `label` is a name or a number."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        label: str | int | None = None,
+        device: str = "auto",
+        dtype: str = "auto",
+        trust_remote_code: bool = False,
+    ) -> None:
+        self.name, place, trust = name, resolve_model(name), {"trust_remote_code": trust_remote_code}
+        with _loading(name):
+            config = AutoConfig.from_pretrained(place, **trust)
+        if not is_classifier(config):
+            raise InputError(
+                f"'{name}' is no sequence classifier, so it has no score to give. Name one that is, or train "
+                "one from it with algorithm=reward-model."
+            )
+        self.labels: list[str] = [config.id2label[index] for index in range(config.num_labels)]
+        self._label = None if label is None else self._index_of(label)
+        with _loading(name):
+            self._reader = Reader(AutoTokenizer.from_pretrained(place, **trust), config)
+        where = choose_device(device)
+        self._model, untrained = load_classifier(place, dtype=choose_dtype(dtype, where), **trust)
+        if untrained:
+            raise InputError(f"'{name}' lacks the weights {min(untrained)}. Download or save it again.")
+        self._model.to(where).eval().requires_grad_(False)
+
+    def score(self, exchanges: Sequence[Exchange]) -> list[float]:
+        """The model's one output, or the label's probability. An answer read in pieces gets their mean."""
+        label = self.require_label()
+        outputs = self._logits(exchanges) if len(self.labels) == 1 else self._probabilities(exchanges)
+        return [float(pieces[:, label].mean()) for pieces in outputs]
+
+    def probabilities(self, exchanges: Sequence[Exchange]) -> list[dict[str, float]]:
+        """Of every label. An answer read in pieces gets each label's highest, as suits a detector."""
+        highest = (pieces.amax(0).tolist() for pieces in self._probabilities(exchanges))
+        return [dict(zip(self.labels, row, strict=True)) for row in highest]
+
+    def require_label(self) -> int:
+        if self._label is None and len(self.labels) > 1:
+            raise InputError(
+                f"'{self.name}' has {len(self.labels)} labels. Set label to the one that should score high: "
+                f"{', '.join(self.labels):.300}."
+            )
+        return self._label or 0
+
+    def _index_of(self, label: str | int) -> int:
+        for index, own in enumerate(self.labels):
+            if own.casefold() == str(label).casefold():
+                return index
+        if str(label) in map(str, range(len(self.labels))):
+            return int(label)
+        raise InputError(f"'{self.name}' has no label '{label}'. {suggest(str(label), self.labels):.300}")
+
+    def _probabilities(self, exchanges: Sequence[Exchange]) -> list[Tensor]:
+        apart = len(self.labels) == 1 or self._model.config.problem_type == "multi_label_classification"
+        return [logits.sigmoid() if apart else logits.softmax(-1) for logits in self._logits(exchanges)]
+
+    @torch.no_grad()
+    def _logits(self, exchanges: Sequence[Exchange]) -> list[Tensor]:
+        """For each exchange, (pieces, labels)."""
+        pieces = [self._reader.pieces(prompt, answer) for prompt, answer in exchanges]
+        rows = [row for own in pieces for row in own]
+        logits = torch.empty(len(rows), len(self.labels))
+        budget = 1024 if self._model.device.type == "cpu" else 16_384
+        for indices in padded_passes([len(row["input_ids"]) for row in rows], budget):
+            logits[indices] = classify(self._model, [rows[index] for index in indices]).cpu()
+        return list(logits.split([len(own) for own in pieces])) if rows else []
+
+
+def is_classifier(config: Any) -> bool:
+    return any(name.endswith("ForSequenceClassification") for name in config.architectures or ())
+
+
+def load_classifier(place: str, **options: Any) -> tuple[Any, set[str]]:
+    """The model, and the names of the weights that its files did not supply."""
+    logging.disable_progress_bar()
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()  # the caller deals with missing weights
+    try:
+        with _loading(place):
+            model, found = AutoModelForSequenceClassification.from_pretrained(
+                place, output_loading_info=True, **options
+            )
+    finally:
+        logging.set_verbosity(verbosity)
+    return model, {*found["missing_keys"], *(name for name, *_ in found["mismatched_keys"])}
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, SafetensorError) as error:
+        if "trust_remote_code" in str(error):
+            raise InputError(
+                f"The classifier '{name}' comes with code of its own. If you trust it, set trust_remote_code."
+            ) from error
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+        raise InputError(
+            f"Cannot load the classifier '{name}': {cause:.200}. Name a reward-model run, or the folder or "
+            "Hub name of a sequence classifier."
+        ) from error
+
+
+def classify(model: Any, rows: Sequence[Inputs]) -> Tensor:
+    """(rows, labels) logits, each row's as if it were read alone."""
+    config = model.config.get_text_config()
+    if len(rows) > 1 and getattr(config, "summary_type", None) == "last":  # it would read the padding
+        return torch.cat([classify(model, [row]) for row in rows])
+    own_pad = config.pad_token_id
+    if own_pad is None:
+        # A causal model is read at its last token that is no pad, so any id that ends no row will do.
+        config.pad_token_id = min(set(range(len(rows) + 1)) - {row["input_ids"][-1] for row in rows})
+    width = max(len(row["input_ids"]) for row in rows)
+
+    def padded(columns: Sequence[list[int]], filler: int) -> Tensor:
+        return torch.tensor([[*own, *[filler] * (width - len(own))] for own in columns], device=model.device)
+
+    inputs = {
+        name: padded([row[name] for row in rows], config.pad_token_id if name == "input_ids" else 0)
+        for name in rows[0]
+    }
+    try:
+        return model(**inputs).logits.float()
+    finally:
+        config.pad_token_id = own_pad
