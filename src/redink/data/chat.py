@@ -48,24 +48,24 @@ def read_conversation(row: Row) -> tuple[Prompt, str | None]:
         prompt = read_prompt(row)
         if row.get("completion") is None:
             return prompt, None
-        name, answer = "completion", _read_completion(row)
+        name, answer = "completion", read_completion(row)
         if isinstance(answer, str):
             return prompt, answer
         if len(answer) == 1:
-            return prompt, _answer_text(row, name, answer[0])
+            return prompt, answer_text(row, name, answer[0])
         turns = [*([{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt), *answer]
     if len(turns) == 1:
         raise row.error(name, "holds an answer and nothing before it. Add the user's message.")
-    return turns[:-1], _answer_text(row, name, turns[-1])
+    return turns[:-1], answer_text(row, name, turns[-1])
 
 
-def _read_completion(row: Row) -> Prompt:
-    value = row.get("completion")
+def read_completion(row: Row, name: str = "completion") -> Prompt:
+    value = row.get(name)
     is_number = isinstance(value, int | float) and not isinstance(value, bool)  # the answer to a sum
-    return str(value) if is_number else read_prompt(row, "completion")
+    return str(value) if is_number else read_prompt(row, name)
 
 
-def _answer_text(row: Row, name: str, message: Message) -> str:
+def answer_text(row: Row, name: str, message: Message) -> str:
     content = message.get("content")
     if isinstance(content, list) and all(isinstance(p, dict) and p.get("type") == "text" for p in content):
         content = "".join(str(part.get("text") or "") for part in content)

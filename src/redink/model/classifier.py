@@ -10,8 +10,9 @@ from torch import Tensor
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
 from transformers.utils import logging
 
+from redink.data.chat import Prompt
 from redink.errors import InputError, suggest
-from redink.model.reading import Inputs, Prompt, Reader
+from redink.model.reading import Inputs, Reader
 from redink.model.scoring import padded_passes
 from redink.model.source import choose_device, choose_dtype
 from redink.runs.folder import resolve_model

@@ -7,10 +7,10 @@ from typing import Any
 
 from jinja2 import TemplateError
 
+from redink.data.chat import Prompt
 from redink.errors import InputError
 from redink.records import Message
 
-Prompt = str | Sequence[Message]
 Inputs = Mapping[str, list[int]]  # the tokenizer's columns for one row
 
 # Where not everything fits, an answer may take this much of the context. The prompt's end keeps the rest.

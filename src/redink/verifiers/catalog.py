@@ -26,6 +26,7 @@ _BUILT_IN = {
     "grammar": "redink.verifiers.grammar:GrammarVerifier",
     "dataflow": "redink.verifiers.dataflow:DataflowVerifier",
     "format": "redink.verifiers.format:FormatVerifier",
+    "reward_model": "redink.verifiers.reward_model:RewardModelVerifier",
 }
 
 

@@ -1,0 +1,54 @@
+"""The `reward_model` reward: a sequence classifier's score for the answer."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from redink.config import Location, SandboxConfig, Section
+from redink.data.chat import Prompt
+from redink.errors import InputError
+from redink.model.reading import as_text
+from redink.records import Attempt, Verdict, fault
+from redink.verifiers.options import read_options
+from redink.verifiers.protocol import Verifier, grade_once_each
+
+
+class RewardModelOptions(Section):
+    model: Location  # a reward-model run, a folder or a Hub name
+    label: str | int | None = None  # whose probability is the score, where the model has several
+    reads: Literal["dialogue", "text", "answer"] = "dialogue"  # text: the prompt continued by the answer
+    device: str = "auto"
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    trust_remote_code: bool = False
+
+
+class RewardModelVerifier(Verifier):
+    def __init__(self, options: Mapping[str, Any], sandbox: SandboxConfig) -> None:
+        if options.get("model") is None:
+            raise InputError(
+                "rewards.reward_model has no model. Set rewards.reward_model.model to a run of "
+                "algorithm=reward-model, or to the folder or Hub name of a sequence classifier."
+            )
+        settings = read_options("reward_model", RewardModelOptions, options)
+
+        from redink.model.classifier import Classifier
+
+        self._reads = settings.reads
+        try:
+            self._classifier = Classifier(settings.model, **settings.model_dump(exclude={"model", "reads"}))
+            self._classifier.require_label()
+        except InputError as error:
+            raise InputError(f"rewards.reward_model: {error}") from error
+
+    def grade(self, attempts: Sequence[Attempt]) -> list[Verdict]:
+        return grade_once_each(attempts, self._grade_distinct)
+
+    def _grade_distinct(self, attempts: Sequence[Attempt]) -> list[Verdict]:
+        scores = self._classifier.score([self._exchange(attempt) for attempt in attempts])
+        return [Verdict(score=s) if math.isfinite(s) else fault(f"the model gave {s}") for s in scores]
+
+    def _exchange(self, attempt: Attempt) -> tuple[Prompt | None, str]:
+        prompt, answer = attempt.task.prompt, attempt.answer
+        if self._reads == "dialogue":
+            return prompt, answer
+        return None, as_text(prompt) + answer if self._reads == "text" else answer
