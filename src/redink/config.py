@@ -1,11 +1,14 @@
 """Every key of a recipe, with its default. docs/recipes.md explains them."""
 
 import math
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from redink import registry
 from redink.records import Split
 
 Count = Annotated[int, Field(ge=1)]
@@ -73,7 +76,7 @@ class SandboxConfig(Section):
 
 
 class EnvConfig(Section):
-    """A bare string stands for `{name: ...}`, or for `use` or `url` if it looks like one."""
+    """A bare string stands for `{name: ...}`, or for `use`, `url` or `gym` if it looks like one."""
 
     name: str | None = None  # of a built-in environment
     use: Any = None  # "file.py:Class", "module:Class", or from Python the class itself
@@ -89,11 +92,19 @@ class EnvConfig(Section):
     @model_validator(mode="before")
     @classmethod
     def _from_shorthand(cls, value: Any) -> Any:
-        if isinstance(value, dict | EnvConfig):
+        return cls.spelt_out(value)
+
+    @staticmethod
+    def spelt_out(value: Any) -> Any:
+        if isinstance(value, Mapping | EnvConfig):
             return value
         if callable(value):
             return {"use": value}
-        return {"url" if "://" in str(value) else "use" if ":" in str(value) else "name": value}
+        if "://" in str(value):
+            return {"url": value}
+        if re.search(r"-v\d+$", str(value)):
+            return {"gym": value}
+        return {"use" if ":" in str(value) else "name": value}
 
     @model_validator(mode="after")
     def _names_one(self) -> Self:
@@ -287,10 +298,21 @@ class Config(Section):
     trackers: Annotated[list[Literal["tensorboard", "wandb"]], BeforeValidator(_as_list)] = []
     sandbox: SandboxConfig = SandboxConfig()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _tasks_of_the_environment(cls, values: Any) -> Any:
+        """With no `data`, a built-in environment plays its own suite, and any other plays bare seeds."""
+        if not isinstance(values, dict) or values.get("env") is None or values.get("data") is not None:
+            return values
+        name = dict(EnvConfig.spelt_out(values["env"])).get("name")
+        return values | {"data": f"builtin:{name if str(name) in registry.suites() else 'seeds'}"}
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.steps is not None and self.epochs is not None:
             raise ValueError("both steps and epochs are set; keep one")
+        if self.env and "env" in self.rewards:
+            raise ValueError("'env' names the environment's own reward; give rewards.env another name")
         if self.algorithm == "sft":
             return self
         if uses_critic(self) and self.critic.separate and self.lora is None:

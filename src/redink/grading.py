@@ -5,13 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from redink.config import Positive, RewardConfig, SandboxConfig, Section, Source
+from redink.config import EnvConfig, Positive, RewardConfig, SandboxConfig, Section, Source
 from redink.data.answers import Answer, Answers, load_answers, reference_answers
 from redink.data.loading import load_tasks, tasks_from
 from redink.data.rows import brief
+from redink.environments.play import open_table
 from redink.errors import InputError
 from redink.recipes import apply_overrides, merge
-from redink.records import Task, Verdict
+from redink.records import Attempt, Task, Verdict
 from redink.registry import domains
 from redink.terminal import note
 from redink.verifiers.rubric import Rubric
@@ -26,6 +27,7 @@ class GradeConfig(Section):
 
     data: Source
     rewards: dict[str, RewardConfig] = {}  # noqa: RUF012
+    env: EnvConfig | None = None  # in which to play the answers' turns again
     sandbox: SandboxConfig = SandboxConfig()
     reward_timeout: Positive = 300.0
 
@@ -71,9 +73,24 @@ def prepare(
 
 
 def grade_answers(answers: Sequence[Answer], config: GradeConfig) -> Iterator[Verdict]:
-    with open_rubric(list({a.attempt.task.id: a.attempt.task for a in answers}.values()), config) as rubric:
+    tasks = list({a.attempt.task.id: a.attempt.task for a in answers}.values())
+    if config.env:
+        yield from _replayed([answer.attempt for answer in answers], tasks, config.env, config)
+        return
+    with open_rubric(tasks, config) as rubric:
         for verdicts in graded_batches(answers, rubric):
             yield from verdicts
+
+
+def _replayed(
+    attempts: Sequence[Attempt], tasks: Sequence[Task], env: EnvConfig, config: GradeConfig
+) -> Iterator[Verdict]:
+    with (
+        open_table(env, config.sandbox, tasks, timeout=config.reward_timeout) as table,
+        Rubric(config.rewards, config.sandbox, tasks, timeout=config.reward_timeout, played=True) as rubric,
+    ):
+        for wave in table.waves(attempts):
+            yield from (graded.verdict for graded in rubric.grade(wave, table.replay(wave)))
 
 
 def open_rubric(tasks: Sequence[Task], config: GradeConfig) -> Rubric:
@@ -88,7 +105,7 @@ def open_rubric(tasks: Sequence[Task], config: GradeConfig) -> Rubric:
                 fields = ", ".join(["prompt", *task.data][:20])
                 raise InputError(
                     f"Task {brief(task.id)} has nothing to check an answer with; its fields are: {fields}. "
-                    "Give it `tests`, or name a reward, as in rewards.mine=FILE.py:FUNCTION"
+                    "Give it `tests`, or name a reward, as in rewards.mine=FILE.py:FUNCTION, or an env"
                 )
     return Rubric(rewards, config.sandbox, tasks, timeout=config.reward_timeout)
 

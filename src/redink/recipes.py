@@ -10,7 +10,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, ValidationError
 
-from redink.config import Config, dependent_defaults
+from redink.config import Config, EnvConfig, dependent_defaults
 from redink.errors import InputError, suggest
 from redink.registry import domains
 
@@ -59,7 +59,9 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]
         old = merged.get(key)
         if key == "credit":  # `credit=dense` and `credit.strength=1` each keep what the other set
             old, value = ({"rule": v} if isinstance(v, str) else v for v in (old, value))
-        if key == "rewards" and isinstance(value, Mapping):
+        if key == "env" and old is not None and value is not None:
+            merged[key] = _merge_env(dict(EnvConfig.spelt_out(old)), dict(EnvConfig.spelt_out(value)))
+        elif key == "rewards" and isinstance(value, Mapping):
             merged[key] = _merge_rewards(old if isinstance(old, Mapping) else {}, value)
         elif isinstance(value, Mapping) and isinstance(old, Mapping) and "source" not in value:
             merged[key] = merge(old, value)
@@ -70,6 +72,14 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]
         else:
             merged[key] = value
     return merged
+
+
+def _merge_env(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Another environment replaces the one that is there, options and all. The limits stay."""
+    kinds = ("name", "use", "url", "gym")
+    if any(changes.get(kind) is not None and base.get(kind) is None for kind in kinds):
+        base = {key: value for key, value in base.items() if key not in (*kinds, "options")}
+    return merge(base, changes)
 
 
 def _merge_rewards(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from redink.environments.seeds import seed_rows
 from redink.errors import RedinkError
 from redink.records import Attempt, Split, Task, Verdict
 
@@ -131,7 +132,8 @@ def readers() -> dict[str, Callable[[Path], Iterable["Row"]]]:
 
 
 def suites() -> dict[str, Suite]:
-    return {name: make for domain in domains().values() for name, make in domain.suites.items()}
+    own = {name: make for domain in domains().values() for name, make in domain.suites.items()}
+    return own | {"seeds": seed_rows}
 
 
 def environments() -> dict[str, Any]:

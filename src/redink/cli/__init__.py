@@ -8,6 +8,7 @@ from redink.cli.eval import evaluate
 from redink.cli.export import export
 from redink.cli.generate import generate
 from redink.cli.grade import grade
+from redink.cli.play import play
 from redink.cli.report import report
 from redink.cli.tasks import tasks
 from redink.cli.train import check, train
@@ -20,7 +21,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (train, check, grade, evaluate, tasks, report, generate, export):
+for command in (train, check, grade, evaluate, tasks, report, generate, export, play):
     app.command("eval" if command is evaluate else None)(command)
 
 

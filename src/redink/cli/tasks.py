@@ -8,7 +8,9 @@ import typer
 from redink.errors import InputError, suggest
 
 
-def tasks(suite: Annotated[str, typer.Argument(metavar="SUITE", help="python, robot or rocq.")]) -> None:
+def tasks(
+    suite: Annotated[str, typer.Argument(metavar="SUITE", help="python, robot, rocq, codefix or repro.")],
+) -> None:
     """Write a built-in suite to standard output as JSON Lines."""
     from redink.registry import suites
 

@@ -10,7 +10,7 @@ from typing import Any
 from redink import registry
 from redink.data.files import ROW_SUFFIXES, files_under, locate, not_found, read_rows, suffix
 from redink.data.loading import counted
-from redink.data.rows import Row, brief, keyword, rows_from, without_point
+from redink.data.rows import Row, brief, decoded, keyword, rows_from, without_point
 from redink.errors import InputError
 from redink.records import Attempt, Task
 from redink.runs.folder import RunFolder
@@ -100,12 +100,14 @@ def _read(row: Row, tasks: Mapping[str, Task], doubts: Counter[str]) -> Answer:
     starter = ""
     if kind == "completion" and task.domain:
         starter = registry.domains()[task.domain].starter(task, text)
+    turns = _turns(row)
     attempt = Attempt(
         task=task,
-        answer=starter + text,
+        answer=turns[-1] if turns else starter + text,
         truncated=_flag(row, "truncated"),
         is_program=kind != "response",
         token_ids=_token_ids(row),
+        turns=turns,
     )
     return Answer(task_id=_as_written(row, task_id), attempt=attempt, offset=len(starter))
 
@@ -146,6 +148,14 @@ def _flag(row: Row, name: str) -> bool:
     if spelling not in _FLAGS:
         raise row.error(name, f"must be true or false, not {brief(value)}")
     return _FLAGS[spelling]
+
+
+def _turns(row: Row) -> list[str]:
+    """What the model wrote in an environment. `response` is then a transcript, for people to read."""
+    turns = decoded(row.get("env_turns")) or []
+    if not isinstance(turns, list) or not all(isinstance(turn, str) for turn in turns):
+        raise row.error("env_turns", f"must be a list of texts, one a turn, not {brief(turns)}")
+    return turns
 
 
 def _token_ids(row: Row) -> list[int]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
-from redink.config import PromptConfig
+from redink.config import Config, RewardConfig, evaluation_tokens
 from redink.data.loading import counted
 from redink.data.overlap import prompt_hash
 from redink.data.screening import describe_unavailable, screen_tasks
@@ -69,9 +69,7 @@ def evaluate(
     ks = _choose_ks(settings, candidates)
     stores = _stores(candidates, exam, settings)
     # Opened first, so that a sandbox which cannot run is found before hours of sampling.
-    check = {name: reward for name, reward in settings.rewards.items() if name == domain.check}
-    for name in sorted(settings.rewards.keys() - check.keys()):
-        note(f"rewards.{name} has no effect, since '{domain.check}' alone decides {known.name}.")
+    check = _check(candidates, exam, settings)
     grading = GradeConfig(data=settings.data[0], sandbox=settings.sandbox, rewards=check)
     with open_rubric(exam.tasks, grading) as rubric:
         other = _sit(candidates[1], stores[1], exam, rubric, ks) if against is not None else None
@@ -90,18 +88,39 @@ def _candidates(entries: Sequence[tuple[str, bool]], exam: Exam, settings: EvalS
     if not recipes and (unused := sorted(settings.model_fields_set & SAMPLING_KEYS)):
         raise InputError(f"{', '.join(unused)} cannot change samples that are already written. Remove it.")
 
-    def prompt_for(name: str) -> PromptConfig:
+    def model(name: str) -> Model:
         # A model with no recipe is prompted like the run that it is compared with, or the gain would mix
         # the effects of training and of wording.
-        recipe = recipes[name] or next(filter(None, recipes.values()), None) or load_recipe(exam.domain.name)
-        return recipe.prompt.model_copy(update=settings.prompt.model_dump(exclude_unset=True))
+        recipe = recipes[name] or next(filter(None, recipes.values()), None)
+        if recipe is None or not _suits(recipe, exam):
+            recipe = load_recipe(exam.domain.name)
+        prompt = recipe.prompt.model_copy(update=settings.prompt.model_dump(exclude_unset=True))
+        own = settings
+        if recipe.env and "max_tokens" not in settings.model_fields_set:  # which is then the limit of a turn
+            own = settings.model_copy(update={"max_tokens": evaluation_tokens(recipe)})
+        return Model(name=name, exam=exam, settings=own, prompt=prompt, env=recipe.env)
 
-    return [
-        SamplesFile(name, exam)
-        if is_file
-        else Model(name=name, exam=exam, settings=settings, prompt=prompt_for(name))
-        for name, is_file in entries
-    ]
+    return [SamplesFile(name, exam) if is_file else model(name) for name, is_file in entries]
+
+
+def _suits(recipe: Config, exam: Exam) -> bool:
+    """Whether a run was trained to answer as this benchmark asks: at once, or in one of its environments."""
+    if recipe.env is None:
+        return exam.benchmark.environment is None
+    # The check reads the stored turns with the environment's own `parse`.
+    return recipe.env.name in exam.domain.environments and recipe.env.parse is None
+
+
+def _check(candidates: Sequence[Candidate], exam: Exam, settings: EvalSettings) -> dict[str, RewardConfig]:
+    """The check's options. It plays turns again, under the rules that they were played by."""
+    name = exam.domain.check
+    for other in sorted(settings.rewards.keys() - {name}):
+        note(f"rewards.{other} has no effect, since '{name}' alone decides {exam.benchmark.name}.")
+    envs = [c.env for c in candidates if isinstance(c, Model) and c.env and exam.benchmark.environment]
+    if any(env.options != envs[0].options for env in envs):
+        raise InputError("The two models play under different env.options. Evaluate each by itself.")
+    options = {**(envs[0].options if envs else {}), **dict(settings.rewards.get(name, ()))}
+    return {name: RewardConfig(**options)} if options else {}
 
 
 def _choose_ks(settings: EvalSettings, candidates: Sequence[Candidate]) -> list[int]:

@@ -1,16 +1,18 @@
 """What is being evaluated: a model that has yet to answer, or a file of its answers."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from redink.config import Config, PromptConfig
+from redink.config import Config, EnvConfig, PromptConfig
 from redink.data.answers import Answer, load_answers
 from redink.data.files import ROW_SUFFIXES, locate, suffix
 from redink.data.loading import counted
 from redink.data.overlap import count_shared
 from redink.data.plan import select_tasks
+from redink.environments.play import open_table
 from redink.errors import InputError
 from redink.evaluation.exam import Exam
 from redink.evaluation.progress import progress
@@ -19,6 +21,7 @@ from redink.evaluation.store import SAMPLES, SETTINGS, Store, digest
 from redink.recipes import load_recipe
 from redink.records import Attempt, Task
 from redink.runs.folder import RunFolder, resolve_model
+from redink.runs.lifecycle import storable_env
 from redink.terminal import note
 
 if TYPE_CHECKING:
@@ -53,7 +56,8 @@ def sample_row(exam: Exam, attempt: Attempt, sample: int) -> dict[str, Any]:
     """The fields that the benchmark's own tools read, and ours beside them."""
     row = {"task_id": attempt.task.id, **exam.domain.export(attempt), "sample": sample}
     written = {"solution" if attempt.is_program else "response": attempt.answer}
-    return row | written | {"truncated": attempt.truncated}
+    turns = {"env_turns": list(attempt.turns)} if attempt.turns else {}
+    return row | written | {"truncated": attempt.truncated} | turns
 
 
 class SamplesFile:
@@ -85,7 +89,9 @@ class SamplesFile:
 
     def identity(self) -> dict[str, Any]:
         attempts = (answer.attempt for answer in self._answers)
-        return {"samples": digest([(a.task.id, a.answer, a.is_program, a.truncated) for a in attempts])}
+        return {
+            "samples": digest([(a.task.id, a.answer, a.is_program, a.truncated, *a.turns) for a in attempts])
+        }
 
     def answers(self, store: Store | None) -> list[Answer]:
         if store is not None:
@@ -114,6 +120,7 @@ class Model:
     exam: Exam
     settings: EvalSettings
     prompt: PromptConfig
+    env: EnvConfig | None = None  # in which it answers, over several turns
 
     @property
     def samples_each(self) -> int:
@@ -129,6 +136,7 @@ class Model:
             "prompt": self.prompt.model_dump(include={"system", "template", "opening", "stop", "chat"}),
             "temperature": self.settings.sampling_temperature,
             **self.settings.model_dump(include={"n", "max_tokens", "seed", "dtype"}),
+            **({"env": storable_env(self.env)} if self.env else {}),
         }
 
     def check(self) -> None:
@@ -164,9 +172,11 @@ class Model:
             if any((task.id, sample) not in rows for task in batch for sample in samples)
         ]
         if batches:
-            answerer = self._answerer()
-            self._draw(answerer, tasks, range(0))  # a prompt that is too long is refused now, not hours in
-            with progress("Sampling", len(tasks) * n, done=len(rows)) as advance:
+            with (
+                self._answerer() as answerer,
+                progress("Sampling", len(tasks) * n, done=len(rows)) as advance,
+            ):
+                self._draw(answerer, tasks, range(0))  # an overlong prompt is refused now, not hours in
                 for batch, samples in batches:
                     before = len(rows)
                     for sample, attempt in self._draw(answerer, batch, samples):
@@ -176,13 +186,17 @@ class Model:
                     advance(len(rows) - before)
         return load_answers((rows[task.id, sample] for task in tasks for sample in range(n)), tasks, [])
 
-    def _answerer(self) -> "Answerer":
+    @contextmanager
+    def _answerer(self) -> Iterator["Answerer"]:
         from redink.rollout.answerer import Answerer
 
         shared = {"data", "seed", "device", "dtype", "fast", "token_budget", "trust_remote_code"}
-        return Answerer(
-            Config(model=self.name, prompt=self.prompt, **self.settings.model_dump(include=shared))
-        )
+        config = Config(model=self.name, prompt=self.prompt, **self.settings.model_dump(include=shared))
+        with ExitStack() as opened:
+            table = self.env and opened.enter_context(
+                open_table(self.env, self.settings.sandbox, self.exam.tasks)
+            )
+            yield Answerer(config, table)
 
     def _draw(self, answerer: "Answerer", tasks: Sequence[Task], samples: range) -> list[tuple[int, Attempt]]:
         groups = answerer.answer(

@@ -1,5 +1,6 @@
 """Scores -> token rewards -> advantages -> credit."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -34,7 +35,11 @@ def assign_advantages(
 
 
 def _rewards(sample: Sample, score: float, config: Config, kl_coef: float) -> Tensor:
-    rewards = credit.token_rewards(config.credit.rule, score, len(sample))
+    """Each turn's reward lies on that turn. The last turn gets what is left of the score."""
+    turns = sample.episode.turns
+    paid = [turn.reward for turn in turns[:-1]]
+    by_turn = zip([*paid, score - sum(paid)], turns, strict=True)
+    rewards = torch.cat([credit.token_rewards(config.credit.rule, r, len(t.spans)) for r, t in by_turn])
     if config.kl.placement == "reward" and kl_coef:
         rewards -= kl_coef * estimate_kl(config.kl.estimator, known(sample.logprobs), known(sample.reference))
     return rewards
@@ -47,15 +52,27 @@ def _estimate(group: Sequence[Sample], rewards: Sequence[Tensor], config: Config
             sample.advantages = estimators.gae(own, known(sample.values), settings.gamma, settings.lam)
             sample.returns = sample.advantages + known(sample.values)
         return
-    totals = [float(own.sum()) for own in rewards]
+    sizes = [[len(turn.spans) for turn in sample.episode.turns] for sample in group]
+    # A turn answers for what is earned from it on. An episode that is over is compared by its last turn.
+    ahead = [
+        [float(own[start:].sum()) for start in itertools.accumulate([0, *lengths[:-1]])]
+        for own, lengths in zip(rewards, sizes, strict=True)
+    ]
+    by_turn = [
+        _compare([own[min(turn, len(own) - 1)] for own in ahead], config, hooks)
+        for turn in range(max(map(len, ahead)))
+    ]
+    for index, (sample, lengths) in enumerate(zip(group, sizes, strict=True)):
+        turns = [torch.full((length,), by_turn[turn][index]) for turn, length in enumerate(lengths)]
+        sample.advantages = torch.cat(turns)
+
+
+def _compare(totals: list[float], config: Config, hooks: Hooks) -> list[float]:
     if hooks.advantage:
-        advantages = hooks.advantage(len(group), scores=totals).tolist()
-    elif settings.estimator == "leave-one-out":
-        advantages = estimators.leave_one_out(totals, scale=bool(settings.scale))
-    else:
-        advantages = estimators.group_relative(totals, scale=bool(settings.scale))
-    for sample, advantage in zip(group, advantages, strict=True):
-        sample.advantages = torch.full((len(sample),), advantage)
+        return hooks.advantage(len(totals), scores=totals).tolist()
+    leaves_out = config.advantage.estimator == "leave-one-out"
+    estimator = estimators.leave_one_out if leaves_out else estimators.group_relative
+    return estimator(totals, scale=bool(config.advantage.scale))
 
 
 def _give_credit(group: Sequence[Sample], config: Config, hooks: Hooks, weights: Mapping[str, float]) -> None:

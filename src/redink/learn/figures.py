@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from redink.errors import RedinkError
 from redink.learn.estimators import tie
 from redink.rollout.episode import Episode
+from redink.verifiers.rubric import ENV
 
 
 class Stopwatch:
@@ -35,6 +36,8 @@ def describe_groups(groups: Sequence[Sequence[Episode]]) -> dict[str, float]:
             columns[f"reward/{name}"].append(part.score or 0.0)
     for episode in episodes:
         columns["length"].append(len(episode.positions))
+        if episode.observations is not None:
+            columns["turns"].append(len(episode.turns))
         columns["truncated"].append(episode.stop == "length")
         columns["entropy"] += [entropy for turn in episode.turns for entropy in turn.entropies]
     for group in groups:
@@ -57,7 +60,8 @@ def stop_if_mostly_faults(episodes: Sequence[Episode]) -> None:
     faults = [e.verdict for e in episodes if e.verdict and e.score is None]
     if 2 * len(faults) > len(episodes):
         names = ", ".join(f"'{name}'" for name, _ in _faults_by_reward(episodes).most_common())
+        fix = "Fix the environment." if names == f"'{ENV}'" else f"Fix the reward {names}."
         raise RedinkError(
             f"{len(faults)} of {len(episodes)} answers could not be graded ({faults[0].message:.300}). "
-            + (f"Fix the reward {names}." if names else "Add a reward that applies to these tasks.")
+            + (fix if names else "Add a reward that applies to these tasks.")
         )

@@ -28,7 +28,7 @@ class HeldOut:
 
     def __init__(self, job: Job, policy: Policy, run: RunFolder) -> None:
         self._job, self._policy, self._run = job, policy, run
-        self._driver = Driver(policy, job.config.prompt)
+        self._driver = Driver(policy, job.config.prompt, job.table)
         self._validated: dict[int, float] = {}
         self.metric: str | None = None
 

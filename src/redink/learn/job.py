@@ -4,19 +4,21 @@ import hashlib
 import json
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from redink.config import Config, count_steps, evaluation_tokens, with_defaults
 from redink.data.loading import counted
 from redink.data.plan import DataPlan, load_plan
+from redink.environments.play import Table, open_table
 from redink.errors import InputError
 from redink.learn.hooks import Hooks, load_hooks
 from redink.model.source import ModelSource, choose_device, find_model
 from redink.records import Task
+from redink.rollout.dialogue import Dialogue
 from redink.rollout.text import Codec
-from redink.runs.lifecycle import storable
+from redink.runs.lifecycle import ENV_FUNCTIONS, storable, storable_env
 from redink.runs.trackers import require_trackers
 from redink.verifiers.rubric import Rubric
 
@@ -26,8 +28,9 @@ class Job:
     config: Config
     tasks: DataPlan
     source: ModelSource
-    codec: Codec
+    codec: Dialogue
     rubric: Rubric
+    table: Table | None  # where episodes are played, if the recipe has an environment
     hooks: Hooks
 
     @property
@@ -50,11 +53,19 @@ class Job:
         config = self.config
         rewards = storable({name: reward.model_dump() for name, reward in config.rewards.items()})
         for reward in rewards.values():  # files count by what is in them, wherever they lie
-            file, _, function = str(reward["use"]).rpartition(":")
-            reward["use"], reward["file"] = (_content(file), function), _content(str(reward.get("file")))
+            reward["use"], reward["file"] = _use(reward["use"]), _content(str(reward.get("file")))
         limits = (evaluation_tokens(config), config.sandbox.timeout, config.sandbox.memory_mb)
         held_out = [task.data for task in (*self.tasks.valid, *self.tasks.test)]
-        return hashlib.sha256(json.dumps([rewards, limits, held_out], default=str).encode()).hexdigest()
+        judging = [rewards, limits, held_out]
+        if config.env:
+            env = storable_env(config.env) | {"episodes": None, "url": None}  # a server may move
+            judging.append(env | {key: _use(env[key]) for key in ENV_FUNCTIONS})
+        return hashlib.sha256(json.dumps(judging, default=str).encode()).hexdigest()
+
+
+def _use(use: object) -> tuple[str, str]:
+    file, _, function = str(use).rpartition(":")
+    return _content(file), function
 
 
 def _content(name: str) -> str:
@@ -64,7 +75,11 @@ def _content(name: str) -> str:
 @contextmanager
 def open_job(config: Config) -> Iterator[Job]:
     config = with_defaults(config)
-    if config.algorithm != "sft" and not any(reward.weight for reward in config.rewards.values()):
+    if (
+        config.algorithm != "sft"
+        and not config.env
+        and not any(reward.weight for reward in config.rewards.values())
+    ):
         raise InputError(
             "The recipe has no reward. Add one, such as rewards.tests=1 or rewards.mine.use=FILE.py:FUNCTION."
         )
@@ -73,15 +88,26 @@ def open_job(config: Config) -> Iterator[Job]:
     hooks = load_hooks(config)
     plan = load_plan(config)
     source = find_model(config.model, trust_remote_code=config.trust_remote_code)
-    codec = Codec(source.tokenizer, config.prompt)
+    codec = Dialogue(source.tokenizer, config.prompt, source.stop_ids)
     codec.check_template([task for _, tasks in plan.train for task in tasks])
-    plan = _drop_overlong(plan, config, source, codec)
+    if config.env is None:  # whose prompts are not known until it is reset
+        plan = _drop_overlong(plan, config, source, codec)
     # Supervised training grades only what it evaluates on.
     trained = [] if config.algorithm == "sft" else [task for _, tasks in plan.train for task in tasks]
     graded = [*trained, *plan.valid, *plan.test]
     rewards = config.rewards if graded else {}
-    with Rubric(rewards, config.sandbox, graded, timeout=config.reward_timeout) as rubric:
-        yield Job(config=config, tasks=plan, source=source, codec=codec, rubric=rubric, hooks=hooks)
+    with ExitStack() as opened:
+        timeout, table = config.reward_timeout, None
+        if config.env:
+            played = [*(task for _, tasks in plan.train for task in tasks), *plan.valid, *plan.test]
+            table = opened.enter_context(open_table(config.env, config.sandbox, played, timeout=timeout))
+            table.try_out(played[0], expert=config.algorithm == "sft")
+        rubric = opened.enter_context(
+            Rubric(rewards, config.sandbox, graded, timeout=timeout, played=bool(table))
+        )
+        yield Job(
+            config=config, tasks=plan, source=source, codec=codec, rubric=rubric, table=table, hooks=hooks
+        )
 
 
 def _drop_overlong(plan: DataPlan, config: Config, source: ModelSource, codec: Codec) -> DataPlan:

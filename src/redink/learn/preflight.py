@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from redink.config import Config
+from redink.environments.play import Table
 from redink.learn.job import Job, open_job
 from redink.learn.loop import make_method
 from redink.learn.runner import load_policy
@@ -20,6 +21,7 @@ from redink.runs.monitors import advise_on_ties
 from redink.seeds import keyed_generator
 
 MAX_GRADED = 100
+MAX_PLAYED = 16
 # The trial step is cut to about this many sampled tokens, though never to fewer than two groups.
 TRIAL_TOKENS = {"cpu": 3200, "mps": 10_000, "cuda": 50_000}
 
@@ -33,11 +35,27 @@ def check(config: Config, say: Say) -> None:
             True,
             "The recipe and the tasks are valid. Overlap and overlong prompts, if any, are listed above.",
         )
-        if job.config.algorithm != "sft":
-            random = keyed_generator("check")
-            tasks = sorted(job.train_tasks, key=lambda _: random.random())[:MAX_GRADED]
+        random = keyed_generator("check")
+        tasks = sorted(job.train_tasks, key=lambda _: random.random())[:MAX_GRADED]
+        if job.table:
+            _play_idly(job, job.table, tasks[:MAX_PLAYED], say)
+        elif job.config.algorithm != "sft":
             _grade_extremes(job, tasks, say)
         _try_a_step(job, policy, say)
+
+
+def _play_idly(job: Job, table: Table, tasks: Sequence[Task], say: Say) -> None:
+    assert job.config.env is not None
+    idle = [
+        Attempt(task=t, answer="", turns=[job.codec.opening(t)] * job.config.env.max_turns) for t in tasks
+    ]
+    verdicts = table.replay(idle)
+    if faults := [verdict.message for verdict in verdicts if verdict.score is None]:
+        say(False, f"{len(faults)} of {len(tasks)} episodes of empty turns failed: {faults[0]:.200}")
+    elif passed := sum(bool(verdict.passed) for verdict in verdicts):
+        say(False, f"{passed} of {len(tasks)} episodes of empty turns pass. Make success take some work.")
+    else:
+        say(True, f"None of {len(tasks)} episodes of empty turns passes.")
 
 
 def _grade_extremes(job: Job, tasks: Sequence[Task], say: Say) -> None:

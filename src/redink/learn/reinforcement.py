@@ -33,7 +33,7 @@ class Reinforcement:
     def __init__(self, job: Job, policy: Policy) -> None:
         self._job, self._policy = job, policy
         self._config = config = job.config
-        self._driver = Driver(policy, config.prompt)
+        self._driver = Driver(policy, config.prompt, job.table)
         self._stream = TaskStream(job.tasks.train, config.seed)
         self._shaper = ScoreShaper(config.score)
         self._kl = KLController(config.kl)
@@ -52,7 +52,7 @@ class Reinforcement:
         everything = [[Sample(episode, index) for episode in group] for index, group in enumerate(groups)]
         samples = [s for index in chosen for s in everything[index] if s.episode.score is not None]
         # When no group was chosen, one is still measured, so that no step goes unchecked.
-        measured = samples or everything[0]
+        measured = samples or by_group([s for group in everything for s in group if len(s)])[0]
         coef = self._kl.coef
         with timed("reference"):
             self._measure(measured, ahead=not samples)
@@ -103,7 +103,7 @@ class Reinforcement:
         if self._config.rollout.group == 1 or not scores:
             return bool(scores)
         if self._config.credit.rule == "dense" and self._config.credit.strength:
-            marked = (marked_tokens(episode, self._job.rubric.weights) for episode in group)
+            marked = (marked_tokens(episode, self._job.rubric.weights) for episode in group if episode.turns)
             return not tie(scores) or any(tokens.min() < tokens.max() for tokens in marked)
         return not tie(scores)
 

@@ -1,11 +1,15 @@
 """Supervised fine-tuning on demonstrations, as a step of the same loop."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from redink.environments.game import Game
+from redink.environments.play import Table
+from redink.errors import InputError
 from redink.learn.figures import Stopwatch
 from redink.learn.job import Job
 from redink.learn.method import StepResult
@@ -49,8 +53,20 @@ class Supervised:
 
 
 def _encode(job: Job, tasks: Sequence[Task]) -> list[Text]:
+    if job.table:
+        return [_taught_episode(job, job.table, *played) for played in job.table.demonstrate(tasks)]
     encoded = (job.codec.encode_demonstration(task, job.source.stop_ids) for task in tasks)
     return [Text(tokens, range(start, len(tokens))) for tokens, start in encoded]
+
+
+def _taught_episode(job: Job, table: Table, game: Game, turns: Sequence[str]) -> Text:
+    tokens, positions = job.codec.teach(game.task, game.observations, turns, table.max_observation_tokens)
+    if len(tokens) > (context := job.source.context_length or math.inf):
+        raise InputError(
+            f"The expert's episode for task {game.task.id} has {len(tokens)} tokens, and the model's context "
+            f"{context}. Lower env.max_turns or env.max_observation_tokens, or use another model."
+        )
+    return Text(tokens, positions)
 
 
 def _scored_passes(policy: Policy, texts: Sequence[Text]) -> Iterator[dict[Text, Tensor]]:

@@ -100,7 +100,7 @@ class Tree:
             for states in (key.to(value.dtype), value)
         )
         outputs = [
-            _attend(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), mask, scaling).transpose(1, 2)
+            attend_masked(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), mask, scaling).transpose(1, 2)
             for q, k, v, mask in zip(queries, keys, values, self._masks, strict=True)
         ]
         return torch.cat(outputs, dim=1)
@@ -110,7 +110,7 @@ def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, -torch.inf)
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scaling: float | None) -> Tensor:
+def attend_masked(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scaling: float | None) -> Tensor:
     if not query.is_cpu:  # the fused GPU kernels that take a mask want as many key heads as query heads
         key, value = (
             states.repeat_interleave(query.shape[1] // key.shape[1], dim=1) for states in (key, value)

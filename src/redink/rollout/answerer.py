@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from redink.config import Config
-from redink.errors import InputError
+from redink.environments.play import Table
+from redink.errors import InputError, RedinkError
 from redink.model.policy import Policy
 from redink.model.source import find_model
 from redink.records import Attempt, Task
@@ -13,17 +14,17 @@ from redink.terminal import note
 
 
 class Answerer:
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    def __init__(self, config: Config, table: Table | None = None) -> None:
+        self._config, self._table = config, table
         self._source = find_model(config.model, trust_remote_code=config.trust_remote_code)
-        self._driver = Driver(Policy(self._source, config, note, trainable=False), config.prompt)
+        self._driver = Driver(Policy(self._source, config, note, trainable=False), config.prompt, table)
 
     def answer(
         self, tasks: Sequence[Task], *, samples: Sequence[int], temperature: float, max_tokens: int
     ) -> list[list[Attempt]]:
         """For each task, one attempt for each sample number. Temperature 0 is greedy."""
         context = self._source.context_length
-        for task in tasks:
+        for task in () if self._table else tasks:
             length = len(self._driver.codec.encode_prompt(task))
             if context and length + max_tokens > context:
                 raise InputError(
@@ -32,5 +33,9 @@ class Answerer:
                 )
         sampling = Sampling(max_tokens=max_tokens, temperature=temperature)
         draws = [(task, sample) for task in tasks for sample in samples]
-        episodes = iter(self._driver.run(draws, sampling, (self._config.seed, "eval")))
-        return [[next(episodes).attempt() for _ in samples] for _ in tasks]
+        episodes = self._driver.run(draws, sampling, (self._config.seed, "eval"))
+        for episode in episodes:
+            if episode.verdict and episode.score is None:  # its turns, played again, would count as a failure
+                raise RedinkError(f"Task {episode.task.id} could not be played: {episode.verdict.message}")
+        attempts = (episode.attempt() for episode in episodes)
+        return [[next(attempts) for _ in samples] for _ in tasks]

@@ -1,15 +1,16 @@
 """Running the model over a cache of keys and values that is allocated once."""
 
+import itertools
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from redink.model.packing import Tree, additive_mask
+from redink.model.packing import Tree, additive_mask, attend_masked, plan_passes
 from redink.model.policy import Policy
 from redink.model.scoring import run_trunk
-from redink.rollout.draws import Completion, Sampling
+from redink.rollout.draws import Completion, Past, Sampling
 
 # A cached token takes far less memory than one in a training pass, which is what the budget counts.
 CACHE_TOKENS_PER_BUDGET_TOKEN = 16
@@ -25,9 +26,70 @@ class Cache:
         fitting = min(CACHE_TOKENS_PER_BUDGET_TOKEN * budget // self.length, budget // 8)
         self.slots = max(1, min(len(completions), fitting))
         self._layers: dict[int, tuple[Tensor, Tensor]] = {}
+        self._keepable = 2 * CACHE_TOKENS_PER_BUDGET_TOKEN * budget if sampling.goes_on else 0
 
-    def prefill(self, contexts: Sequence[Sequence[int]], slots: Sequence[int]) -> Tensor:
-        """Read each context into its slot, in one pass, and return its last hidden state."""
+    def read(self, completions: Sequence[Completion], slots: Sequence[int]) -> Tensor:
+        """Read each context into its slot, and return its last hidden state."""
+        budget = self._policy.token_budget
+        hidden: dict[int, Tensor] = {}
+        fresh = [i for i, completion in enumerate(completions) if completion.past is None]
+        for indices in plan_passes([completions[i].context for i in fresh], budget):
+            batch = [fresh[index] for index in indices]
+            states = self._prefill([completions[i].context for i in batch], [slots[i] for i in batch])
+            hidden.update(zip(batch, states, strict=True))
+        # Each begins with its own number, so that none is planned as sharing a prefix.
+        new = [(i, *c.context[c.past.length :]) for i, c in enumerate(completions) if c.past]
+        for indices in plan_passes(new, budget):
+            batch = [new[index][0] for index in indices]
+            states = self._resume([completions[i] for i in batch], [slots[i] for i in batch])
+            hidden.update(zip(batch, states, strict=True))
+        return torch.stack([hidden[i] for i in range(len(completions))])
+
+    def keep(self, slot: int, finished: Sequence[Completion]) -> None:
+        """Save a slot for its completions' next turn. Beyond the budget, that turn computes it again."""
+        length = len(finished[0].context) + len(finished[0].tokens) - 1  # the last token was never read
+        past = None
+        if length <= self._keepable:
+            self._keepable -= length
+            layers = {
+                layer: (keys[slot, :, :length].clone(), values[slot, :, :length].clone())
+                for layer, (keys, values) in self._layers.items()
+            }
+            past = Past(length, layers)
+        for completion in finished:
+            completion.past = past
+
+    def _resume(self, completions: Sequence[Completion], slots: Sequence[int]) -> Tensor:
+        """One pass over the tokens that follow each completion's past."""
+        device = self._policy.device
+        pasts = [completion.past for completion in completions if completion.past]
+        ends = [len(completion.context) for completion in completions]
+        spans = [torch.arange(past.length, end, device=device) for past, end in zip(pasts, ends, strict=True)]
+        masks = [
+            additive_mask(torch.arange(end, device=device) <= span[:, None], self._policy.dtype)
+            for span, end in zip(spans, ends, strict=True)
+        ]
+        sizes, positions = [len(span) for span in spans], torch.cat(spans)
+        places = positions.new_tensor(slots).repeat_interleave(positions.new_tensor(sizes))
+        tokens = [token for c, size in zip(completions, sizes, strict=True) for token in c.context[-size:]]
+
+        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float | None) -> Tensor:
+            keys, values = self._write(
+                layer, places, positions, key[0].transpose(0, 1), value[0].transpose(0, 1)
+            )
+            outputs = []
+            queries = query.to(keys.dtype).split(sizes, dim=2)
+            for slot, past, end, own, mask in zip(slots, pasts, ends, queries, masks, strict=True):
+                keys[slot, :, : past.length], values[slot, :, : past.length] = past.layers[layer]
+                seen = keys[slot, None, :, :end], values[slot, None, :, :end]
+                outputs.append(attend_masked(own, *seen, mask, scaling))
+            return torch.cat(outputs, dim=2).transpose(1, 2).contiguous()
+
+        hidden = run_trunk(self._policy.model, positions.new_tensor([tokens]), positions[None], attend)
+        return hidden[0, [end - 1 for end in itertools.accumulate(sizes)]]
+
+    def _prefill(self, contexts: Sequence[Sequence[int]], slots: Sequence[int]) -> Tensor:
+        """One pass over whole contexts, in which what they share is computed once."""
         device = self._policy.device
         tree = Tree(contexts, device)
         nodes = torch.tensor([node for path in tree.paths for node in path], device=device)

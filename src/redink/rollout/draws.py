@@ -21,6 +21,15 @@ class Sampling:
     top_k: int = 0
     stop_ids: frozenset[int] = frozenset()
     hits_stop_text: Callable[[Sequence[int]], bool] | None = None
+    goes_on: bool = False  # more turns may follow, so the cache is worth keeping
+
+
+@dataclass(frozen=True)
+class Past:
+    """The keys and values of a sequence's first `length` tokens, by layer."""
+
+    length: int
+    layers: dict[int, tuple[Tensor, Tensor]]
 
 
 @dataclass(kw_only=True)
@@ -29,6 +38,7 @@ class Completion:
 
     context: tuple[int, ...]
     key: tuple[object, ...]  # decides every draw, so batching and order do not
+    past: Past | None = None  # of the start of `context`; a sampler may replace it with its own, for the next
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)  # tempered, over the whole vocabulary
     entropies: list[float] = field(default_factory=list)

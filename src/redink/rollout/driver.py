@@ -1,20 +1,23 @@
 """The episode driver: from tasks to episodes, one turn being the simple case of many."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from redink.config import PromptConfig
+from redink.environments.game import Game
+from redink.environments.play import Table
 from redink.model.policy import Policy
 from redink.records import Task
-from redink.rollout.draws import Completion, Sampler, Sampling
+from redink.rollout.dialogue import Dialogue
+from redink.rollout.draws import Completion, Past, Sampler, Sampling
 from redink.rollout.episode import Episode, Turn
 from redink.rollout.fast import FastSampler
 from redink.rollout.graph import GraphSampler
 from redink.rollout.plain import PlainSampler
-from redink.rollout.text import Codec
 
-# The tokens that the world adds after a turn, or None if the episode is over.
-Observe = Callable[[Episode], Sequence[int] | None]
+Draws = Sequence[tuple[Task, int]]  # each task with a sample number
+Key = tuple[object, ...]
 
 
 def choose_sampler(policy: Policy) -> Sampler:
@@ -24,46 +27,88 @@ def choose_sampler(policy: Policy) -> Sampler:
 
 
 class Driver:
-    def __init__(self, policy: Policy, prompt: PromptConfig) -> None:
-        self.codec = Codec(policy.source.tokenizer, prompt)
+    def __init__(self, policy: Policy, prompt: PromptConfig, table: Table | None = None) -> None:
+        source, self._table = policy.source, table
+        self.codec = Dialogue(source.tokenizer, prompt, source.stop_ids)
         self.sampler = choose_sampler(policy)
-        self._stop_ids = policy.source.stop_ids
+        self._stop_ids, self._context = source.stop_ids, source.context_length or math.inf
 
-    def run(
-        self,
-        draws: Sequence[tuple[Task, int]],
-        sampling: Sampling,
-        key: tuple[object, ...],
-        observe: Observe = lambda episode: None,
-    ) -> list[Episode]:
-        """An episode for each (task, sample number), which with `key` decides its random draws."""
+    def run(self, draws: Draws, sampling: Sampling, key: Key) -> list[Episode]:
+        """An episode for each draw, which with `key` decides its random choices."""
         sampling = replace(sampling, stop_ids=self._stop_ids, hits_stop_text=self.codec.hits_stop_text)
+        if table := self._table:
+            return [e for wave in table.waves(draws) for e in self._play(table, wave, sampling, key)]
         tasks = {id(task): task for task, _ in draws}
         prompts = {identity: self.codec.encode_prompt(task) for identity, task in tasks.items()}
         episodes = [Episode(task=task, sample=n, tokens=prompts[id(task)], turns=()) for task, n in draws]
-        going = dict(enumerate(episodes))
-        while going:
-            completions = {
-                i: Completion(context=tuple(e.tokens), key=(*key, e.task.id, e.sample, len(e.turns)))
-                for i, e in going.items()
+        completions = [_next_turn(episode, episode.tokens, key) for episode in episodes]
+        self.sampler.complete(completions, sampling)
+        return list(map(self._extend, episodes, completions))
+
+    def _play(self, table: Table, draws: Draws, sampling: Sampling, key: Key) -> list[Episode]:
+        """All episodes take their turns together, so that sampling is batched."""
+        sampling = replace(sampling, goes_on=True)
+        with table.games([task for task, _ in draws]) as games:
+            episodes = {
+                game: Episode(task=task, sample=n, tokens=(), turns=())
+                for game, (task, n) in zip(games, draws, strict=True)
             }
-            self.sampler.complete(list(completions.values()), sampling)
-            for i, completion in completions.items():
-                episode = episodes[i] = self._extend(going.pop(i), completion)
-                if (observation := observe(episode)) is not None:
-                    going[i] = replace(episode, tokens=(*episode.tokens, *observation))
-        return episodes
+            going: dict[Game, Completion] = {}
+            while True:
+                contexts = {g: self._context_of(g, episodes[g], table) for g in games if not g.is_over}
+                going = {
+                    game: _next_turn(episodes[game], context, key, going[game].past if going else None)
+                    for game, context in contexts.items()
+                    if self._has_room(game, len(context) + sampling.max_tokens)
+                }
+                if not going:
+                    return [_finished(episode, game) for game, episode in episodes.items()]
+                self.sampler.complete(list(going.values()), sampling)
+                for game, completion in going.items():
+                    episodes[game] = self._extend(episodes[game], completion)
+                table.act([(game, episodes[game].turns[-1].answer) for game in going])
+
+    def _context_of(self, game: Game, episode: Episode, table: Table) -> tuple[int, ...]:
+        if not episode.turns:
+            return self.codec.begin(game.task, game.observations[0])
+        observation = self.codec.shortened(game.observations[-1], table.max_observation_tokens)
+        return (*episode.tokens, *self.codec.answer(game.task, episode.tokens[-1], observation))
+
+    def _has_room(self, game: Game, needed: int) -> bool:
+        if needed > self._context:
+            why = f"the next turn could take the episode past the model's context of {self._context} tokens"
+            if game.steps:
+                game.cut(why)
+            else:  # the model has had no say in it
+                game.failure = f"{why}; shorten the first observation, or lower rollout.max_tokens"
+        return needed <= self._context
 
     def _extend(self, episode: Episode, completion: Completion) -> Episode:
         assert completion.stop is not None
-        opening = "" if episode.turns else self.codec.opening(episode.task)
+        opening = self.codec.opening(episode.task)
         text, spans = self.codec.decode_answer(completion.context, completion.tokens)
         turn = Turn(
-            start=len(episode.tokens),
+            start=len(completion.context),
             answer=opening + text,
             spans=[(len(opening) + start, len(opening) + end) for start, end in spans],
             logprobs=completion.logprobs,
             entropies=completion.entropies,
             stop=completion.stop,
         )
-        return replace(episode, tokens=(*episode.tokens, *completion.tokens), turns=(*episode.turns, turn))
+        tokens = (*completion.context, *completion.tokens)
+        return replace(episode, tokens=tokens, turns=(*episode.turns, turn))
+
+
+def _next_turn(episode: Episode, context: Sequence[int], key: Key, past: Past | None = None) -> Completion:
+    key = (*key, episode.task.id, episode.sample, len(episode.turns))
+    return Completion(context=tuple(context), key=key, past=past)
+
+
+def _finished(episode: Episode, game: Game) -> Episode:
+    # After a fault, the last turn has no step.
+    answered = zip(episode.turns, game.steps, strict=False)
+    turns = [
+        *(replace(turn, reward=step.reward) for turn, step in answered),
+        *episode.turns[len(game.steps) :],
+    ]
+    return replace(episode, turns=turns, observations=game.observations, verdict=game.verdict())

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any
 
 from redink.records import Attempt, StopReason, Task, Verdict
@@ -19,6 +20,7 @@ class Turn:
     logprobs: Sequence[float]
     entropies: Sequence[float]
     stop: StopReason
+    reward: float = 0.0  # what an environment paid for this turn
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +30,8 @@ class Episode:
     task: Task
     sample: int
     tokens: Sequence[int]
-    turns: Sequence[Turn]
+    turns: Sequence[Turn]  # none if an environment failed before the first
+    observations: Sequence[str] | None = None  # of an environment: the first, then the one after each turn
     verdict: Verdict | None = None
     parts: Mapping[str, Verdict] = field(default_factory=dict)
 
@@ -43,7 +46,7 @@ class Episode:
 
     @property
     def stop(self) -> StopReason:
-        return self.turns[-1].stop
+        return self.turns[-1].stop if self.turns else "end"
 
     @property
     def score(self) -> float | None:
@@ -53,37 +56,65 @@ class Episode:
     def record(self, step: int, advantages: Sequence[float] | None = None) -> dict[str, Any]:
         """As the run folder stores it (docs/runs.md)."""
         assert self.verdict is not None
-        last, verdict = self.attempt(), self.verdict
-        return {
+        verdict = self.verdict
+        response, starts = self._transcript()
+        record = {
             "task_id": self.task.id,
             "step": step,
             "sample": self.sample,
-            "prompt": self.task.prompt,
-            "response": last.answer,
+            "prompt": self.observations[0] if self.observations else self.task.prompt,
+            "response": response,
             "stop": self.stop,
-            "truncated": last.truncated,
+            "truncated": self.stop == "length",
             **{name: getattr(verdict, name) for name in ("score", "passed", "status", "message")},
             "rewards": {name: part.score for name, part in self.parts.items()},
             "marks": [
-                {name: getattr(mark, name) for name in ("start", "end", "value", "source", "message")}
+                {"start": starts[mark.turn] + mark.start, "end": starts[mark.turn] + mark.end}
+                | {name: getattr(mark, name) for name in ("value", "source", "message")}
                 for mark in verdict.marks
+                if 0 <= mark.turn < len(starts)
             ],
-            "tokens": last.token_ids,
-            "spans": self.turns[-1].spans,
+            "tokens": [self.tokens[position] for position in self.positions],
+            "spans": [
+                (offset + start, offset + end)
+                for offset, turn in zip(starts, self.turns, strict=True)
+                for start, end in turn.spans
+            ],
             "advantages": None if advantages is None else [round(value, 4) for value in advantages],
-            **({"trace": [asdict(step) for step in verdict.trace]} if verdict.trace else {}),
         }
+        if verdict.trace:
+            record["trace"] = [asdict(step) for step in verdict.trace]
+        if self.observations is not None:
+            record["env_turns"] = [turn.answer for turn in self.turns]
+            record["env_rewards"] = [turn.reward for turn in self.turns]
+        return record
+
+    def _transcript(self) -> tuple[str, list[int]]:
+        """Each turn with the observation that answered it, quoted, and where each turn starts."""
+        text, starts = "", []
+        for turn, observation in zip_longest(self.turns, (self.observations or ())[1:], fillvalue=None):
+            assert turn is not None
+            starts.append(len(text))
+            text += turn.answer
+            if observation is not None:
+                text += "\n\n" + "".join(f"> {line}\n" for line in observation.splitlines()) + "\n"
+        return text, starts
 
     def attempt(self) -> Attempt:
+        if not self.turns:
+            return Attempt(task=self.task, answer="")
         last = self.turns[-1]
         return Attempt(
             task=self.task,
             answer=last.answer,
             truncated=last.stop == "length",
             token_ids=self.tokens[last.start : last.start + len(last.spans)],
+            turns=() if self.observations is None else [turn.answer for turn in self.turns],
         )
 
 
 def graded(episodes: Sequence[Episode], rubric: Rubric) -> list[Episode]:
-    results = zip(episodes, rubric.grade([episode.attempt() for episode in episodes]), strict=True)
+    """An episode that an environment has judged keeps that verdict, and the rubric adds to it."""
+    played = [episode.verdict for episode in episodes]
+    results = zip(episodes, rubric.grade([episode.attempt() for episode in episodes], played), strict=True)
     return [replace(episode, verdict=result.verdict, parts=result.parts) for episode, result in results]

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from redink.model.fusion import Fusion
-from redink.model.packing import plan_passes
 from redink.model.policy import Policy
 from redink.rollout.cache import Cache
 from redink.rollout.draws import Completion, Sampling, draw_tokens
@@ -39,11 +38,10 @@ class FastSampler:
                 while waiting and len(waiting[0]) <= room and (admitted or 4 * room >= cache.slots):
                     admitted.append(waiting.popleft())
                     room -= len(admitted[-1])
-                for indices in plan_passes([row[0].context for row in admitted], self._policy.token_budget):
-                    batch = [admitted[index] for index in indices]
-                    slots = range(len(rows), len(rows) + len(batch))
-                    hidden.append(cache.prefill([row[0].context for row in batch], slots))
-                    rows += batch
+                if admitted:
+                    slots = range(len(rows), len(rows) + len(admitted))
+                    hidden.append(cache.read([row[0] for row in admitted], slots))
+                    rows += admitted
                 draw_tokens(head(torch.cat(hidden)), rows, sampling)
                 rows = _regroup(rows, cache)
 
@@ -70,6 +68,8 @@ def _regroup(rows: Sequence[Row], cache: Cache) -> list[Row]:
     """Split rows by the token just drawn and drop finished ones, with the least copying of the cache."""
     branches: dict[tuple[int, int], Row] = {}
     for slot, row in enumerate(rows):
+        if finished := [completion for completion in row if completion.stop]:
+            cache.keep(slot, finished)
         for completion in row:
             if completion.stop is None:
                 branches.setdefault((slot, completion.tokens[-1]), []).append(completion)

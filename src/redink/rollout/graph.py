@@ -12,7 +12,6 @@ from functools import partial
 import torch
 
 from redink.model.fusion import Fusion
-from redink.model.packing import plan_passes
 from redink.model.policy import Policy
 from redink.rollout.cache import Cache
 from redink.rollout.draws import Completion, Sampling, pick_tokens
@@ -57,11 +56,9 @@ class _Batch:
     def admit(self, waiting: deque[Completion]) -> None:
         free = [slot for slot in range(self._cache.slots) if slot not in self.going][: len(waiting)]
         self.going |= {slot: waiting.popleft() for slot in free}
-        for indices in plan_passes([self.going[slot].context for slot in free], self._policy.token_budget):
-            slots = [free[index] for index in indices]
-            contexts = [self.going[slot].context for slot in slots]
-            self._hidden[slots] = self._cache.prefill(contexts, slots).float()
-            self._positions[slots] = self._positions.new_tensor([len(context) for context in contexts])
+        if admitted := [self.going[slot] for slot in free]:
+            self._hidden[free] = self._cache.read(admitted, free).float()
+            self._positions[free] = self._positions.new_tensor([len(c.context) for c in admitted])
 
     def advance(self) -> None:
         going = self.going.values()
@@ -83,7 +80,7 @@ class _Batch:
             for token, logprob, entropy in drawn[slot]:
                 completion.append(int(token), logprob, entropy, self._sampling)
                 if completion.stop:
-                    del self.going[slot]
+                    self._cache.keep(slot, [self.going.pop(slot)])
                     break
         if not self.going:
             self._replay = None  # it refers back to this batch, whose cache would wait for the collector

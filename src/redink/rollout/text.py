@@ -81,16 +81,18 @@ class Codec:
         return min(stop_ids) if own is None else own
 
     def _encode_start(self, text: str, task: Task) -> tuple[int, ...]:
-        tokens = self._encode(text)
+        return self._start(self._encode(text), task)
+
+    def _start(self, tokens: list[int], task: Task) -> tuple[int, ...]:
         tokens = tokens if tokens[:1] == self._bos else self._bos + tokens
         if not tokens:
             raise InputError(f"Task {task.id} has an empty prompt. Give it some text, or remove it.")
         return tuple(tokens)
 
-    def _encode(self, text: str) -> list[int]:
+    def _encode(self, text: str, **options: bool) -> list[int]:
         # A lone surrogate (JSON allows them) would crash the tokenizer.
         text = text.encode(errors="replace").decode()
-        return self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
+        return self._tokenizer.encode(text, add_special_tokens=False, verbose=False, **options)
 
     def _render(self, task: Task) -> str:
         messages: list[Message]

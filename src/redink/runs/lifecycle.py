@@ -15,12 +15,13 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from redink.config import Config
+from redink.config import Config, EnvConfig
 from redink.errors import InputError
 from redink.plugins import describe_function
 from redink.runs.files import write_json, write_lines, write_text, writing
 from redink.runs.folder import FORMAT, RunFolder, resolve_model, step_of
 
+ENV_FUNCTIONS = ("use", "render", "parse")
 _PACKAGES = ("redink", "torch", "transformers", "peft")
 
 
@@ -90,7 +91,13 @@ def create(run: RunFolder, config: Config, identity: dict[str, str], device: str
 
 def write_config(run: RunFolder, config: Config) -> None:
     values = config.model_dump() | {"model": resolve_model(config.model), "out": str(run.path.resolve())}
-    write_text(run.config_file, yaml.safe_dump(storable(values), sort_keys=False, allow_unicode=True))
+    values = storable(values) | {"env": config.env and storable_env(config.env)}
+    write_text(run.config_file, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
+
+
+def storable_env(env: EnvConfig) -> dict[str, Any]:
+    functions = {key: storable(getattr(env, key), "use") for key in ENV_FUNCTIONS}
+    return storable(env.model_dump()) | functions
 
 
 def storable(value: Any, key: str = "") -> Any:

@@ -21,10 +21,10 @@ class _OutOfTime(BaseException):
 
 
 class Caller:
-    def __init__(self, name: str, timeout: float) -> None:
+    def __init__(self, name: str, timeout: float, kind: str = "reward") -> None:
         self.name, self._timeout = name, timeout
         self._hung = (
-            f"The reward '{name}' has not returned after {timeout:g} s. "
+            f"The {kind} '{name}' has not returned after {timeout:g} s. "
             "Fix the function, or raise reward_timeout if it is only slow."
         )
         # One event loop for good: async clients stay bound to the loop that first used them.

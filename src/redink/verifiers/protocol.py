@@ -40,7 +40,7 @@ def grade_once_each(
     attempts: Sequence[Attempt], grade: Callable[[list[Attempt]], Sequence[Verdict]]
 ) -> list[Verdict]:
     """Gives `grade` only the distinct attempts: a group often holds one answer several times."""
-    keys = [(id(a.task), a.answer, a.truncated, a.is_program) for a in attempts]
+    keys = [(id(a.task), a.answer, a.truncated, a.is_program, *a.turns) for a in attempts]
     distinct = dict(zip(keys, attempts, strict=True))
     verdicts = dict(zip(distinct, grade(list(distinct.values())), strict=True))
     return [verdicts[key] for key in keys]

@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from redink.config import RewardConfig, SandboxConfig
-from redink.records import Attempt, Task, Verdict, fault
+from redink.records import Attempt, Mark, Task, Verdict, fault
 from redink.registry import domains
 from redink.verifiers.catalog import make_verifier
 from redink.verifiers.protocol import Progress, Verifier
+
+ENV = "env"  # an environment's name among the rewards
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,13 +33,16 @@ class Rubric:
         tasks: Sequence[Task],
         *,
         timeout: float = 300,
+        played: bool = False,
     ) -> None:
+        """If `played`, an environment judges the tasks in place of their domains' checks."""
         self.progress = Progress()
-        checks = {check for task in tasks if (check := _check_of(task))}
+        checks = {check for task in tasks if not played and (check := _check_of(task))}
         # A reward with no weight is not run, unless it decides `passed`.
         used = {name: RewardConfig(weight=0) for name in sorted(checks)}
         used |= {name: reward for name, reward in rewards.items() if reward.weight or name in checks}
-        self.weights = {name: reward.weight for name, reward in used.items()}
+        self.weights = {name: reward.weight for name, reward in used.items()} | ({ENV: 1.0} if played else {})
+        self._played = played
         self._verifiers: dict[str, Verifier] = {}
         with ExitStack() as opened:
             for name, reward in used.items():
@@ -54,14 +59,17 @@ class Rubric:
     def __exit__(self, *_: object) -> None:
         self._opened.close()
 
-    def grade(self, attempts: Sequence[Attempt]) -> list[Graded]:
+    def grade(self, attempts: Sequence[Attempt], played: Sequence[Verdict | None] = ()) -> list[Graded]:
+        """`played` holds an environment's verdict on each attempt. The rewards then see its last turn."""
         parts: list[dict[str, Verdict]] = [{} for _ in attempts]
+        for own, verdict in zip(parts, played, strict=False):
+            own |= {ENV: verdict} if verdict else {}
         for name, verifier in self._verifiers.items():
             chosen = [i for i, attempt in enumerate(attempts) if self._applies(name, attempt.task)]
             verdicts = verifier.grade([attempts[i] for i in chosen]) if chosen else []
             for i, verdict in zip(chosen, verdicts, strict=True):
                 if verdict is not None:
-                    parts[i][name] = _with_checked_marks(verdict, name, attempts[i].answer)
+                    parts[i][name] = _with_checked_marks(verdict, name, attempts[i])
         return [Graded(verdict=self._combine(a, p), parts=p) for a, p in zip(attempts, parts, strict=True)]
 
     def _applies(self, name: str, task: Task) -> bool:
@@ -80,13 +88,22 @@ class Rubric:
         marks = [mark for part in parts.values() for mark in part.marks]
         # With no check of its own, a task is passed when every reward that has a view says so.
         judges = [part for part in parts.values() if part.passed is not None]
-        judge = parts.get(_check_of(attempt.task) or "") or min(
-            judges, key=lambda p: bool(p.passed), default=None
-        )
+        check = ENV if self._played else _check_of(attempt.task)
+        judge = parts.get(check or "") or min(judges, key=lambda p: bool(p.passed), default=None)
         return replace(judge, score=score, marks=marks) if judge else Verdict(score=score, marks=marks)
 
 
-def _with_checked_marks(verdict: Verdict, name: str, answer: str) -> Verdict:
+def _with_checked_marks(verdict: Verdict, name: str, attempt: Attempt) -> Verdict:
+    try:
+        marks = checked_marks(verdict.marks, name, attempt.answer)
+    except ValueError as error:
+        return fault(str(error))
+    if attempt.turns:
+        marks = [replace(mark, turn=len(attempt.turns) - 1) for mark in marks]
+    return replace(verdict, marks=marks)
+
+
+def checked_marks(marks: Sequence[Mark], source: str, answer: str) -> list[Mark]:
     try:
         marks = [
             replace(
@@ -95,16 +112,16 @@ def _with_checked_marks(verdict: Verdict, name: str, answer: str) -> Verdict:
                 end=int(m.end),
                 value=float(m.value),
                 message=str(m.message),
-                source=name,
+                source=source,
             )
-            for m in verdict.marks
+            for m in marks
         ]
     except (TypeError, ValueError, OverflowError) as error:
-        return fault(f"returned a mark whose start, end or value is no number: {error}")
+        raise ValueError(f"returned a mark whose start, end or value is no number: {error}") from None
     for mark in marks:
         if not (0 <= mark.start <= mark.end <= len(answer) and math.isfinite(mark.value)):
-            return fault(
+            raise ValueError(
                 f"returned the mark {mark.start}:{mark.end} with value {mark.value} on an answer of "
                 f"{len(answer)} characters; it must lie within the answer and be finite"
             )
-    return replace(verdict, marks=marks)
+    return marks

@@ -1,0 +1,94 @@
+"""One episode in an environment, as text in and text out."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from redink.environments.protocol import Environment, Step
+from redink.environments.seeds import episode_seed, is_bare_seed
+from redink.records import Task, Verdict, fault
+from redink.verifiers.rubric import ENV, checked_marks
+
+
+class Game:
+    def __init__(
+        self,
+        task: Task,
+        *,
+        max_turns: int,
+        render: Callable[[Any], str] | None = None,
+        parse: Callable[[str], Any] | None = None,
+    ) -> None:
+        self.task, self._max_turns, self._render, self._parse = task, max_turns, render, parse
+        self._env: Environment | None = None
+        self.observations: list[str] = []  # the first, and then the one after each turn
+        self.steps: list[Step] = []
+        self.failure: str | None = None  # the environment's own
+        self._cut: str | None = None
+
+    @property
+    def env(self) -> Environment:
+        assert self._env is not None
+        return self._env
+
+    @property
+    def is_over(self) -> bool:
+        return bool(self.failure or self._cut or (self.steps and self.steps[-1].done))
+
+    def begin(self, new: Callable[[], Environment]) -> None:
+        self._env = new()
+        task = None if is_bare_seed(self.task) else self.task
+        self.observations.append(self._text(self._env.reset(seed=episode_seed(self.task), task=task)))
+
+    def act(self, text: str) -> None:
+        try:
+            action = (self._parse or self.env.parse)(text)
+        except ValueError as error:
+            step, observation = Step(), f"Error: {error}"
+        else:
+            step = self._checked(self.env.step(action), text)
+            observation = "" if step.done and step.observation is None else self._text(step.observation)
+        self.steps.append(step)
+        self.observations.append(observation)
+        if len(self.steps) == self._max_turns and not step.done:
+            self.cut(f"not done after {self._max_turns} turns (env.max_turns)")
+
+    def cut(self, reason: str) -> None:
+        self._cut = reason
+
+    def close(self) -> None:
+        env, self._env = self._env, None
+        if env is not None:
+            env.close()
+
+    def verdict(self) -> Verdict:
+        if self.failure:
+            return fault(self.failure)
+        score = math.fsum(step.reward for step in self.steps)
+        marks = [replace(mark, turn=turn) for turn, step in enumerate(self.steps) for mark in step.marks]
+        if self.steps and (last := self.steps[-1]).done:
+            return Verdict(score=score, passed=last.passed, message=last.message, marks=marks)
+        message = self._cut or "the turns ended before the episode did"
+        return Verdict(score=score, passed=False, status="truncated", message=message, marks=marks)
+
+    def _text(self, observation: Any) -> str:
+        text = (self._render or self.env.render)(observation)
+        if not isinstance(text, str):
+            raise TypeError(f"render must return text, not a {type(text).__name__}")
+        return text
+
+    def _checked(self, step: Step, text: str) -> Step:
+        if not isinstance(step, Step):
+            raise TypeError(f"step must return a redink.Step, not a {type(step).__name__}")
+        if not math.isfinite(step.reward):
+            raise ValueError(f"step returned the reward {step.reward}")
+        # Plain types, since NumPy's would not go into a run's files.
+        return Step(
+            observation=step.observation,
+            reward=float(step.reward),
+            done=bool(step.done),
+            passed=None if step.passed is None else bool(step.passed),
+            marks=checked_marks(step.marks, ENV, text),
+            message=str(step.message),
+        )

@@ -1,0 +1,86 @@
+"""The tokens between an episode's turns.
+
+They are appended to what was sampled. The conversation is never rendered again, since that would split words
+differently, and some templates rewrite earlier turns.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from redink.config import PromptConfig
+from redink.errors import InputError
+from redink.records import Task
+from redink.rollout.text import Codec
+
+_PLACE = "\x01"  # stands for a message's text, to find what a template puts around it
+
+
+class Dialogue(Codec):
+    def __init__(self, tokenizer: Any, prompt: PromptConfig, stop_ids: frozenset[int]) -> None:
+        super().__init__(tokenizer, prompt)
+        self._stop_ids = stop_ids
+
+    def begin(self, task: Task, observation: str) -> tuple[int, ...]:
+        """The first observation takes the place of the task's prompt."""
+        tokens = self._framed(observation, lambda text: self._render(replace(task, prompt=text)), task)
+        return self._start(tokens, task)
+
+    def answer(self, task: Task, last_token: int, observation: str) -> tuple[int, ...]:
+        """What follows a turn: its end, the observation, and the start of the next turn."""
+        tokens = self._framed(observation, self._between_turns, task)
+        if last_token in self._stop_ids and last_token in tokens[:2]:  # the model has ended its turn itself
+            tokens = tokens[tokens.index(last_token) + 1 :]
+        return tuple(tokens)
+
+    def teach(
+        self, task: Task, observations: Sequence[str], turns: Sequence[str], limit: int
+    ) -> tuple[list[int], list[int]]:
+        """An expert's episode as a sampler would have written it, and the positions of its own tokens."""
+        tokens, positions, opening = list(self.begin(task, observations[0])), [], self.opening(task)
+        for number, text in enumerate(turns):
+            if not text.startswith(opening):
+                raise InputError(
+                    f"The expert's turn {text!r:.80} does not start with prompt.opening, {opening!r}. "
+                    "Change one of them."
+                )
+            if number:
+                tokens += self.answer(task, tokens[-1], self.shortened(observations[number], limit))
+            own = [*self._continuing(tokens, text[len(opening) :]), self._end_of_turn(self._stop_ids)]
+            positions += range(len(tokens), len(tokens) + len(own))
+            tokens += own
+        return tokens, positions
+
+    def _continuing(self, tokens: Sequence[int], text: str) -> list[int]:
+        """Encoded alone, a text gains a leading space under some tokenizers."""
+        before = self._tokenizer.decode(list(tokens[-8:]))
+        head, joint = self._encode(before), self._encode(before + text)
+        return joint[len(head) :] if joint[: len(head)] == head else self._encode(text)
+
+    def _between_turns(self, observation: str) -> str:
+        if not (self._prompt.chat and self._tokenizer.chat_template):
+            return f"\n\n{observation}" + "\n" * bool(self._prompt.opening)
+        turns = (("user", "a"), ("assistant", "\x02"), ("user", observation))
+        chat = [{"role": role, "content": content} for role, content in turns]
+        text = self._tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
+        return text.partition("\x02")[2]
+
+    def _framed(self, observation: str, frame: Callable[[str], str], task: Task) -> list[int]:
+        """An observation that spells a special token stays text: it may be what the model's code printed."""
+        as_text = self._encode(observation, split_special_tokens=True)
+        if as_text == self._encode(observation):
+            return self._encode(frame(observation) + self.opening(task))
+        first, *others = map(self._encode, (frame(_PLACE) + self.opening(task)).split(_PLACE))
+        return [*first, *(token for part in others for token in (*as_text, *part))]
+
+    def shortened(self, observation: str, limit: int) -> str:
+        """Its start and its end, with a line that says what is missing."""
+        # A token holds at least one byte, which spares encoding most observations.
+        if len(observation.encode(errors="replace")) <= limit:
+            return observation
+        tokens = self._encode(observation, split_special_tokens=True)
+        if len(tokens) <= limit:
+            return observation
+        half = limit // 2
+        head, tail = self._decode(tokens[:half]), self._decode(tokens[len(tokens) - half :])
+        return f"{head}\n[{len(tokens) - 2 * half:,} tokens left out]\n{tail}"

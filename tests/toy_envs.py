@@ -1,0 +1,60 @@
+"""Small environments that a tiny random model can play."""
+
+import time
+import zlib
+
+from redink import Environment, Mark, Step
+
+
+class Echo(Environment):
+    """Pays each turn by its text, blames its middle, and lasts longer for some texts than for others."""
+
+    def __init__(self, turns=3, reply="You said {}."):
+        self.turns, self.reply = turns, reply
+
+    def reset(self, seed=None, task=None):
+        self.taken = 0
+        return f"Start {task.prompt if task else seed}"
+
+    def parse(self, text):
+        return text
+
+    def step(self, action):
+        self.taken += 1
+        reward, middle = zlib.crc32(action.encode()) / 2**32, len(action) // 2
+        return Step(
+            observation=self.reply.format(len(action)),
+            reward=reward,
+            done=self.taken == self.turns or (self.taken > 1 and reward < 0.3),
+            passed=reward > 0.5,
+            marks=[Mark(start=middle, end=middle + 1, value=-1)] if action else [],
+        )
+
+    def demonstrate(self):
+        return f"turn {self.taken}"
+
+
+class Faulty(Echo):
+    """Goes wrong in one way, in the episodes whose seed is a multiple of `every`."""
+
+    def __init__(self, way, every=1):
+        super().__init__()
+        self.way, self.every = way, every
+
+    def reset(self, seed=None, task=None):
+        self.broken = seed % self.every == 0 and self.way
+        if self.broken == "reset":
+            raise OSError("no start")
+        return "x" * 5000 if self.broken == "long" else super().reset(seed, task)
+
+    def step(self, action):
+        if self.broken == "step":
+            raise ValueError("no step")
+        if self.broken == "hang":
+            time.sleep(600)
+        wrong = {
+            "nan": Step(reward=float("nan")),
+            "tuple": ("seen", 1.0, True),
+            "mark": Step(marks=[Mark(start=0, end=10**6, value=1)]),
+        }
+        return wrong.get(self.broken) or super().step(action)
