@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from tiny import save_tiny_model
 from toy import TASKS, hashed, lines, recipe, untimed_metrics, write_tasks
 from toy_envs import Echo, Faulty
 
@@ -21,13 +20,8 @@ from redink.recipes import load_recipe
 from redink.rollout.episode import Episode, Turn
 
 
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    return save_tiny_model(tmp_path_factory.mktemp("llama"))
-
-
-def env_recipe(model, folder, **keys):
-    return recipe(model, folder, **{"env": Echo, "rewards": {}, "data": None} | keys)
+def env_recipe(tiny_model, folder, **keys):
+    return recipe(tiny_model, folder, **{"env": Echo, "rewards": {}, "data": None} | keys)
 
 
 def advantages(rewards, *overrides, marks=(), length=2):
@@ -71,8 +65,8 @@ def test_a_mark_lands_on_its_own_turn(algorithm):
 
 
 @pytest.mark.parametrize("algorithm", ["grpo", "ppo"])
-def test_a_run_stores_episodes_that_grade_the_same_again_and_resumes_exactly(model, tmp_path, algorithm):
-    keys = env_recipe(model, tmp_path, algorithm=algorithm, credit="dense", rewards={"toy": hashed})
+def test_a_run_stores_episodes_that_grade_the_same_again_and_resumes_exactly(tiny_model, tmp_path, algorithm):
+    keys = env_recipe(tiny_model, tmp_path, algorithm=algorithm, credit="dense", rewards={"toy": hashed})
     run = redink.train(keys).path
     metrics = untimed_metrics(run)
     assert all(2 <= line["turns"] <= 3 and line["logprob_gap"] < 1e-4 for line in metrics)
@@ -110,23 +104,25 @@ class Copy(Environment):
         return self.wanted if self.told else "."
 
 
-def test_sft_teaches_the_experts_episodes_and_is_judged_by_playing(model, tmp_path):
-    keys = env_recipe(model, tmp_path, env=Copy, algorithm="sft", lora=None, steps=60)
+def test_sft_teaches_the_experts_episodes_and_is_judged_by_playing(tiny_model, tmp_path):
+    keys = env_recipe(tiny_model, tmp_path, env=Copy, algorithm="sft", lora=None, steps=60)
     evaluation = {"test": {"source": "auto", "limit": 16}}
     summary = redink.train(keys, eval=evaluation, rollout={"prompts": 8, "max_tokens": 2}).summary
     assert (summary["metric"], summary["before"]["value"], summary["after"]["value"]) == ("pass@1", 0, 1)
 
 
-def test_tasks_from_a_file_reach_the_environment(model, tmp_path):
-    run = redink.train(env_recipe(model, tmp_path, data=write_tasks(tmp_path / "mine.jsonl", ["Mine"]))).path
+def test_tasks_from_a_file_reach_the_environment(tiny_model, tmp_path):
+    run = redink.train(
+        env_recipe(tiny_model, tmp_path, data=write_tasks(tmp_path / "mine.jsonl", ["Mine"]))
+    ).path
     assert {episode["prompt"] for episode in lines(run / "episodes/step-000001.jsonl")} == {"Start Mine"}
 
 
-def test_faults_are_counted_and_the_rest_train(model, tmp_path):
+def test_faults_are_counted_and_the_rest_train(tiny_model, tmp_path):
     data = tmp_path / "seeds.jsonl"
     data.write_text("".join(json.dumps({"prompt": f"p{n}", "seed": n}) + "\n" for n in (1, 2, 3)))
     env = {"use": Faulty, "options": {"way": "reset", "every": 3}}
-    keys = env_recipe(model, tmp_path, env=env, data=data, credit="dense", steps=1)
+    keys = env_recipe(tiny_model, tmp_path, env=env, data=data, credit="dense", steps=1)
     (line,) = untimed_metrics(redink.train(keys, rollout={"prompts": 3, "no_signal": "skip"}).path)
     assert (line["faults/env"], line["answers"]) == (4, 12)
     assert line["grad_norm"] > 0
@@ -135,8 +131,8 @@ def test_faults_are_counted_and_the_rest_train(model, tmp_path):
 @pytest.mark.parametrize(
     ("way", "message"), [("step", "no step). Fix the environment"), ("hang", "Faulty' has not returned")]
 )
-def test_an_environment_that_always_fails_or_hangs_is_named(model, tmp_path, way, message):
-    keys = env_recipe(model, tmp_path, env={"use": Faulty, "options": {"way": way}}, reward_timeout=2)
+def test_an_environment_that_always_fails_or_hangs_is_named(tiny_model, tmp_path, way, message):
+    keys = env_recipe(tiny_model, tmp_path, env={"use": Faulty, "options": {"way": way}}, reward_timeout=2)
     with pytest.raises(RedinkError, match=re.escape(message)):
         redink.train(keys)
 
@@ -157,9 +153,9 @@ class Untaught(Copy):
         ({"rewards": {"env": hashed}}, "another name"),
     ],
 )
-def test_a_bad_environment_is_refused_before_a_run_begins(model, tmp_path, keys, message):
+def test_a_bad_environment_is_refused_before_a_run_begins(tiny_model, tmp_path, keys, message):
     with pytest.raises(InputError, match=re.escape(message)):
-        redink.train(env_recipe(model, tmp_path, **keys))
+        redink.train(env_recipe(tiny_model, tmp_path, **keys))
     assert not (tmp_path / "run").exists()
 
 
@@ -169,9 +165,9 @@ class Generous(Copy):
 
 
 @pytest.mark.parametrize(("env", "sound"), [(Copy, True), (Generous, False)])
-def test_check_finds_an_environment_that_is_won_by_doing_nothing(model, tmp_path, env, sound):
+def test_check_finds_an_environment_that_is_won_by_doing_nothing(tiny_model, tmp_path, env, sound):
     findings = []
-    check(load_recipe(env_recipe(model, tmp_path, env=env)), lambda *finding: findings.append(finding))
+    check(load_recipe(env_recipe(tiny_model, tmp_path, env=env)), lambda *finding: findings.append(finding))
     assert [ok for ok, text in findings if "empty turns" in text] == [sound]
 
 

@@ -22,11 +22,6 @@ FORGETFUL = (
 )
 
 
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    return save_tiny_model(tmp_path_factory.mktemp("llama"))
-
-
 def play(policy, sampler=None, *, use=Echo, prompt=None, seeds=range(3), group=3, **env):
     draws = [(task, n) for task in map(seed_task, seeds) for n in range(group)]
     with open_table(EnvConfig(use=use, **env), SandboxConfig(), []) as table:
@@ -48,12 +43,12 @@ class Scripted:
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen3", "gpt2", "gemma"])
 def test_every_sampler_plays_the_same_episodes_with_the_trainers_log_probs(architecture, tmp_path):
-    model = save_tiny_model(tmp_path, architecture)
-    policy, plain = disturb(make_policy(model)), disturb(make_policy(model, "fast=false"))
+    tiny_model = save_tiny_model(tmp_path, architecture)
+    policy, plain = disturb(make_policy(tiny_model)), disturb(make_policy(tiny_model, "fast=false"))
     expected = play(plain)
     assert {len(episode.turns) for episode in expected} == {2, 3}
     # The small budget leaves room for the cache of only some episodes.
-    tight = disturb(make_policy(model, "token_budget=8"))
+    tight = disturb(make_policy(tiny_model, "token_budget=8"))
     for episodes in (
         play(policy),
         play(policy, GraphSampler(policy, policy.fusion)),
@@ -65,8 +60,8 @@ def test_every_sampler_plays_the_same_episodes_with_the_trainers_log_probs(archi
         assert [p for e in episodes for p in e.logprobs] == pytest.approx(scored, abs=1e-4)
 
 
-def test_no_token_is_read_twice(model):
-    policy, read = make_policy(model), []
+def test_no_token_is_read_twice(tiny_model):
+    policy, read = make_policy(tiny_model), []
     policy.model.get_input_embeddings().register_forward_hook(lambda _, ids, out: read.append(ids[0].numel()))
     (episode,) = play(policy, seeds=[0], group=1)
     assert len(episode.turns) > 1
@@ -74,8 +69,8 @@ def test_no_token_is_read_twice(model):
 
 
 @pytest.mark.parametrize("template", [None, FORGETFUL])
-def test_the_sampled_ids_are_the_next_context_and_alone_carry_loss(model, template):
-    policy = make_policy(model)
+def test_the_sampled_ids_are_the_next_context_and_alone_carry_loss(tiny_model, template):
+    policy = make_policy(tiny_model)
     tokenizer = policy.source.tokenizer
     tokenizer.chat_template = template or tokenizer.chat_template
     written = [*tokenizer.convert_tokens_to_ids(["d", "e", "f", ".", "x"]), tokenizer.eos_token_id]
@@ -96,8 +91,8 @@ def test_the_sampled_ids_are_the_next_context_and_alone_carry_loss(model, templa
         ({"chat": False, "opening": ">"}, "<s>Start 7\n>xxxxxx\n\nYou said 7.\n>xxxxxx"),
     ],
 )
-def test_a_turn_that_was_cut_off_is_closed_and_each_turn_gets_the_opening(model, prompt, text):
-    policy = make_policy(model)
+def test_a_turn_that_was_cut_off_is_closed_and_each_turn_gets_the_opening(tiny_model, prompt, text):
+    policy = make_policy(tiny_model)
     tokenizer = policy.source.tokenizer
     sampler = Scripted(tokenizer.convert_tokens_to_ids(["x"] * 6))
     (episode,) = play(policy, sampler, prompt=prompt, seeds=[7], group=1, options={"turns": 2})
@@ -118,8 +113,8 @@ def test_a_long_observation_keeps_both_ends_and_says_what_is_missing():
     assert codec.shortened("def" * 4, 4) == "def" * 4
 
 
-def test_an_experts_episode_has_the_tokens_that_a_sampler_would_have(model):
-    policy = make_policy(model)
+def test_an_experts_episode_has_the_tokens_that_a_sampler_would_have(tiny_model):
+    policy = make_policy(tiny_model)
     written = policy.source.tokenizer.encode("x y</s>", add_special_tokens=False)
     (episode,) = play(policy, Scripted(written), prompt={"opening": "go:"}, seeds=[7], group=1)
     codec = Dialogue(policy.source.tokenizer, PromptConfig(opening="go:"), policy.source.stop_ids)
@@ -128,8 +123,8 @@ def test_an_experts_episode_has_the_tokens_that_a_sampler_would_have(model):
     assert taught == (list(episode.tokens), episode.positions)
 
 
-def test_an_episode_that_outgrows_the_context_is_truncated_and_keeps_its_rewards(model):
-    (episode,) = play(make_policy(model), seeds=[0], group=1, options={"reply": "x" * 4090})
+def test_an_episode_that_outgrows_the_context_is_truncated_and_keeps_its_rewards(tiny_model):
+    (episode,) = play(make_policy(tiny_model), seeds=[0], group=1, options={"reply": "x" * 4090})
     assert (episode.verdict.status, len(episode.turns)) == ("truncated", 1)
     assert episode.score == episode.turns[0].reward > 0
 
@@ -145,8 +140,8 @@ def test_an_episode_that_outgrows_the_context_is_truncated_and_keeps_its_rewards
         ("mark", "must lie within the answer"),
     ],
 )
-def test_an_environments_failure_costs_its_own_episode_alone(model, way, cause):
-    policy = make_policy(model)
+def test_an_environments_failure_costs_its_own_episode_alone(tiny_model, way, cause):
+    policy = make_policy(tiny_model)
     broken, sound = play(policy, use=Faulty, seeds=[0, 1], group=1, options={"way": way, "every": 2})
     assert broken.score is None and cause in broken.verdict.message
     assert broken.record(1)["status"] == "fault"
