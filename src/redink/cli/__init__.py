@@ -10,6 +10,7 @@ from redink.cli.generate import generate
 from redink.cli.grade import grade
 from redink.cli.play import play
 from redink.cli.report import report
+from redink.cli.serve import serve
 from redink.cli.tasks import tasks
 from redink.cli.train import check, train
 from redink.errors import InputError, RedinkError
@@ -21,7 +22,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (train, check, grade, evaluate, tasks, report, generate, export, play):
+for command in (train, check, grade, evaluate, tasks, report, generate, export, play, serve):
     app.command("eval" if command is evaluate else None)(command)
 
 

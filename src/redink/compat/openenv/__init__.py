@@ -1,0 +1,1 @@
+"""OpenEnv in both directions: serving any environment, and training against any server."""

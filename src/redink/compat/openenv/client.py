@@ -1,0 +1,200 @@
+"""Training against an OpenEnv server, redink's or anyone's. Each episode has a session of its own."""
+
+import contextlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from time import monotonic, sleep
+from typing import Any
+
+from redink.compat.openenv.actions import ActionForm
+from redink.compat.openenv.connection import Address, Connection, RemoteError
+from redink.compat.openenv.wire import SCHEMA_MARK, TOKEN_VARIABLE, box, unbox
+from redink.config import Count, Positive, Section
+from redink.environments.protocol import Environment, Step, Supply
+from redink.errors import InputError
+from redink.recipes import apply_overrides
+from redink.records import Mark, Task
+from redink.terminal import note
+
+_FULL = "CAPACITY_REACHED"
+_SECONDS_BETWEEN_TRIES = 0.25
+
+
+class RemoteOptions(Section):
+    reset: dict[str, Any] = {}  # noqa: RUF012
+    timeout: Positive = 300.0  # for one answer, or for a free session
+    sessions: Count = 64  # the most to open at once
+    pass_at: float | None = None  # the sum of rewards that counts as a pass, on a server that does not say
+
+
+class RemoteSupply(Supply):
+    def __init__(self, url: str, options: Mapping[str, Any]) -> None:
+        try:
+            self._options = apply_overrides(RemoteOptions, options, ())
+        except InputError as error:
+            raise InputError(f"env.options: {error} Arguments of reset go in env.options.reset.") from None
+        self._address = Address(url)
+        if self._address.exposes_token:
+            note(f"{TOKEN_VARIABLE} travels unencrypted to {self._address.http}. Prefer https.")
+        try:
+            schema = self._address.get("/schema").get("action")
+            if not isinstance(schema, dict):
+                raise RemoteError("/schema describes no action")
+            self._form = None if SCHEMA_MARK in schema else ActionForm(schema, self._tools(schema))
+            self.capacity = self.threads = self._free_sessions()
+        except RemoteError as error:
+            fix = "Check env.url, and that the server is running and has a session free."
+            if error.code in ("401", "403"):
+                fix = f"Set {TOKEN_VARIABLE} to its token."
+            problem = str(error).rstrip(".")
+            raise InputError(
+                f"Cannot use the OpenEnv server {self._address.http}: {problem}. {fix}"
+            ) from None
+
+    def new(self) -> Environment:
+        if self._form is None:
+            return _Native(self._address, self._options)
+        return _Foreign(self._address, self._options, self._form)
+
+    def prepare(self, tasks: Sequence[Task]) -> None:
+        for task in tasks:
+            try:
+                json.dumps(asdict(task), allow_nan=False)
+            except (TypeError, ValueError) as error:
+                raise InputError(f"Task {task.id:.80} cannot be sent to a server as JSON: {error}.") from None
+
+    def _free_sessions(self) -> int:
+        """The protocol tells its limit only to a client that passes it."""
+        count = 0
+        with contextlib.ExitStack() as opened:
+            while count < self._options.sessions:
+                try:
+                    connection = Connection(self._address, self._options.timeout)
+                    opened.callback(connection.close)
+                    connection.ask("state")
+                except RemoteError as error:
+                    if error.code != "EXECUTION_ERROR":  # some have no state before a reset
+                        if count:
+                            break
+                        raise
+                count += 1
+        return count
+
+    def _tools(self, schema: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+        if "tool_name" not in schema.get("properties", {}):
+            return []
+        with contextlib.closing(Connection(self._address, self._options.timeout)) as connection:
+            reply = connection.ask("mcp", {"jsonrpc": "2.0", "id": 1, "method": "tools/list"})
+        tools = (reply.get("result") or {}).get("tools", [])
+        return [{key: tool.get(key) for key in ("name", "description", "inputSchema")} for tool in tools]
+
+
+class _Remote(Environment):
+    """Anything that goes wrong raises, which costs this episode alone."""
+
+    def __init__(self, address: Address, options: RemoteOptions) -> None:
+        self._address, self._options = address, options
+        self._connection: Connection | None = None
+        self._text = ""
+
+    def render(self, observation: Any) -> str:
+        return self._text
+
+    def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            connection.close()
+
+    def _start(self, seed: int | None, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Waits for a free session: another client may hold it, or one that was lost is not yet freed."""
+        arguments = {**arguments, **self._options.reset, **({} if seed is None else {"seed": seed})}
+        deadline = monotonic() + self._options.timeout
+        while True:
+            self.close()
+            self._connection = Connection(self._address, self._options.timeout)
+            try:
+                return self._ask("reset", arguments)
+            except RemoteError as error:
+                if error.code != _FULL or monotonic() > deadline:
+                    raise
+            sleep(_SECONDS_BETWEEN_TRIES)
+
+    def _ask(self, kind: str, data: Mapping[str, Any]) -> dict[str, Any]:
+        if self._connection is None:
+            raise RemoteError("there is no episode")
+        return self._connection.ask(kind, data)
+
+
+class _Native(_Remote):
+    """On a redink server, which parses, renders and marks as the environment itself would."""
+
+    def reset(self, seed: int | None = None, task: Task | None = None) -> Any:
+        return self._read(self._start(seed, {"task": asdict(task)} if task else {})).observation
+
+    def parse(self, text: str) -> Any:
+        metadata = self._ask("step", {"metadata": {"parse": text}})["metadata"]
+        if "unreadable" in metadata:
+            raise ValueError(metadata["unreadable"])
+        return metadata["action"]
+
+    def step(self, action: Any) -> Step:
+        # OpenEnv would take a field called `metadata` for its own.
+        is_hidden = isinstance(action, Mapping) and "metadata" in action
+        return self._read(self._ask("step", {"value": action} if is_hidden else box(action)))
+
+    def _read(self, reply: dict[str, Any]) -> Step:
+        fields = dict(reply["observation"])
+        metadata = fields.pop("metadata")
+        self._text = metadata["text"]
+        return Step(
+            observation=unbox(fields | metadata.get("displaced", {})),
+            reward=reply["reward"],
+            done=reply["done"],
+            passed=metadata["passed"],
+            marks=[Mark(**mark) for mark in metadata["marks"]],
+            message=metadata["message"],
+        )
+
+
+class _Foreign(_Remote):
+    """The model reads observations as JSON, and is told the form of an action with the first."""
+
+    def __init__(self, address: Address, options: RemoteOptions, form: ActionForm) -> None:
+        super().__init__(address, options)
+        self._form = form
+
+    def reset(self, seed: int | None = None, task: Task | None = None) -> Any:
+        self._score = 0.0
+        self._observe(self._start(seed, task.data if task else {}))
+        self._text += f"\n\n{self._form.instruction}"
+        return self._observation
+
+    def parse(self, text: str) -> Any:
+        return self._form.parse(text)
+
+    def step(self, action: Any) -> Step:
+        try:
+            reply = self._ask("step", action if isinstance(action, Mapping) else box(action))
+        except RemoteError as error:
+            if error.code != "VALIDATION_ERROR":
+                raise
+            # The model's mistake and not the server's: it is told, and nothing has changed.
+            flaws = (f"{'.'.join(map(str, f['loc']))}: {f['msg']}" for f in (error.details or [])[:5])
+            self._text = f"That action does not fit the schema. {'; '.join(flaws)}"
+            return Step(observation=self._observation | {"error": self._text})
+        self._observe(reply)
+        reward, done, pass_at = (
+            float(reply.get("reward") or 0),
+            bool(reply.get("done")),
+            self._options.pass_at,
+        )
+        self._score += reward
+        passed = self._score >= pass_at if done and pass_at is not None else None
+        return Step(observation=self._observation, reward=reward, done=done, passed=passed)
+
+    def _observe(self, reply: Mapping[str, Any]) -> None:
+        self._observation: dict[str, Any] = dict(reply["observation"])
+        shown = {name: value for name, value in self._observation.items() if name != "metadata"}
+        # Some environments have no fields of their own, and say everything in the metadata.
+        self._text = json.dumps(shown or self._observation.get("metadata", {}), ensure_ascii=False)
