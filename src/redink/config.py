@@ -142,7 +142,9 @@ class LoraConfig(Section):
 
 
 class OptimConfig(Section):
-    lr: NonNegative | None = None  # default: 3e-4 for an adapter, 1e-6 for all weights
+    lr: NonNegative | None = (
+        None  # default: 3e-4 for an adapter, 1e-6 for all weights (1e-5 in a reward model)
+    )
     betas: tuple[Annotated[float, Field(ge=0, lt=1)], Annotated[float, Field(ge=0, lt=1)]] = (0.9, 0.999)
     eps: Positive = 1e-8
     weight_decay: NonNegative = 0.0
@@ -214,6 +216,10 @@ class CriticConfig(Section):
     warmup: Annotated[int, Field(ge=0)] = 0
 
 
+class DpoConfig(Section):
+    beta: Positive = 0.1
+
+
 class EvalConfig(Section):
     data: Sources | None = None  # picks the best checkpoint; "auto" takes it from the training data's source
     test: Sources | None = None  # reported before and after; "auto" likewise
@@ -257,6 +263,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "ppo": _preset("gae", scale=False, whiten=True, kl=("k1", "reward"), epochs=2),
     "sft": {},
 }
+PAIRED = ("dpo", "reward-model")  # these learn from preference pairs
 
 
 class Config(Section):
@@ -264,7 +271,7 @@ class Config(Section):
 
     model: Location
     data: Sources
-    algorithm: Literal["grpo", "rloo", "ppo", "sft"] = "grpo"
+    algorithm: Literal["grpo", "rloo", "ppo", "sft", "dpo", "reward-model"] = "grpo"
     rewards: dict[str, RewardConfig] = {}
     env: EnvConfig | None = None
     credit: CreditConfig = CreditConfig()
@@ -292,6 +299,7 @@ class Config(Section):
     loss: LossConfig = LossConfig()
     kl: KLConfig = KLConfig()
     critic: CriticConfig = CriticConfig()
+    dpo: DpoConfig = DpoConfig()
     eval: EvalConfig | None = None
     checkpoint: CheckpointConfig = CheckpointConfig()
     monitors: MonitorsConfig = MonitorsConfig()
@@ -313,7 +321,9 @@ class Config(Section):
             raise ValueError("both steps and epochs are set; keep one")
         if self.env and "env" in self.rewards:
             raise ValueError("'env' names the environment's own reward; give rewards.env another name")
-        if self.algorithm == "sft":
+        if self.env and self.algorithm in PAIRED:
+            raise ValueError(f"{self.algorithm} learns from pairs and plays no environment; set env=null")
+        if not is_rl(self):
             return self
         if uses_critic(self) and self.critic.separate and self.lora is None:
             raise ValueError("critic.separate is a second adapter; set lora, or critic.separate=false")
@@ -338,14 +348,20 @@ def evaluation_tokens(config: Config) -> int:
     return (config.eval and config.eval.max_tokens) or config.rollout.max_tokens
 
 
+def is_rl(config: Config) -> bool:
+    """Whether it learns from answers that it samples, and not from those in its data."""
+    return config.algorithm not in ("sft", *PAIRED)
+
+
 def uses_critic(config: Config) -> bool:
-    if config.algorithm == "sft" or config.advantage.use is not None:
+    if not is_rl(config) or config.advantage.use is not None:
         return False
     return (config.advantage.estimator or PRESETS[config.algorithm]["advantage"]["estimator"]) == "gae"
 
 
 def dependent_defaults(algorithm: str, *, lora: bool) -> dict[str, dict[str, Any]]:
-    return PRESETS.get(algorithm, {}) | {"optim": {"lr": 3e-4 if lora else 1e-6}}
+    all_weights = 1e-5 if algorithm == "reward-model" else 1e-6  # a new head has far to go
+    return PRESETS.get(algorithm, {}) | {"optim": {"lr": 3e-4 if lora else all_weights}}
 
 
 def with_defaults(config: Config) -> Config:

@@ -1,16 +1,20 @@
-"""Greedy answers to held-out tasks: the validation curve, and the summary of before and after."""
+"""Results on held-out tasks: the validation curve, and the summary of before and after."""
 
 import statistics
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from redink.config import evaluation_tokens
+from redink.config import PAIRED, evaluation_tokens
 from redink.evaluation.stats import paired_gain
 from redink.learn.figures import stop_if_mostly_faults
 from redink.learn.job import Job
+from redink.learn.preference import judge_pairs
 from redink.learn.supervised import demonstration_losses
+from redink.model.learner import Learner
 from redink.model.policy import Policy
+from redink.records import Task
 from redink.rollout.draws import Sampling
 from redink.rollout.driver import Driver
 from redink.rollout.episode import graded
@@ -20,15 +24,14 @@ from redink.runs.folder import RunFolder, read_lines
 Use = Literal["valid", "test"]
 Record = Mapping[str, Any]
 
-_FIELDS = {"pass@1": "passed", "reward": "score", "loss": "loss"}
+_FIELDS = {"pass@1": "passed", "reward": "score", "loss": "loss", "accuracy": "correct"}
 
 
 class HeldOut:
     """Results are kept in the run folder, so a resumed run never computes one twice."""
 
-    def __init__(self, job: Job, policy: Policy, run: RunFolder) -> None:
-        self._job, self._policy, self._run = job, policy, run
-        self._driver = Driver(policy, job.config.prompt, job.table)
+    def __init__(self, job: Job, learner: Learner, run: RunFolder) -> None:
+        self._job, self._learner, self._run = job, learner, run
         self._validated: dict[int, float] = {}
         self.metric: str | None = None
 
@@ -60,31 +63,45 @@ class HeldOut:
         if not paired:
             return dict.fromkeys(("metric", "before", "after", "gain"))
         old, new = [before[index] for index in paired], [after[index] for index in paired]
-        return {
+        summary: dict[str, Any] = {
             "metric": self.metric,
             "before": {"value": statistics.fmean(old), "n": len(old)},
             "after": {"value": statistics.fmean(new), "n": len(new)},
             "gain": paired_gain(old, new)._asdict(),
         }
+        if self.metric == "accuracy":
+            longer = statistics.fmean(record["longer"] for record in self._records("test", step))
+            summary["baseline"] = {"name": "longer answer wins", "value": longer, "n": len(new)}
+        return summary
 
     def _file(self, use: Use, step: int) -> Path:
         return self._run.evaluations / f"{use}-{step:06d}.jsonl"
 
-    def _records(self, use: Use, step: int) -> list[Record]:
-        tasks, config = getattr(self._job.tasks, use), self._job.config
+    def _records(self, use: Use, step: int) -> Sequence[Record]:
+        tasks = getattr(self._job.tasks, use)
         if not tasks or self._file(use, step).is_file():
             return list(read_lines(self._file(use, step)))
-        records: list[Record]
-        if self._job.rubric.weights:
-            greedy = Sampling(max_tokens=evaluation_tokens(config), temperature=0)
-            episodes = graded(self._driver.run([(task, 0) for task in tasks], greedy, ()), self._job.rubric)
-            stop_if_mostly_faults(episodes)
-            records = [episode.record(step) for episode in episodes]
-        else:
-            losses = zip(tasks, demonstration_losses(self._job, self._policy, tasks), strict=True)
-            records = [{"task_id": task.id, "step": step, "loss": loss} for task, loss in losses]
+        records = self._judge(tasks, step)
         write_lines(self._file(use, step), records)
         return records
+
+    def _judge(self, tasks: Sequence[Task], step: int) -> Sequence[Record]:
+        job, learner = self._job, self._learner
+        if job.config.algorithm in PAIRED:
+            return judge_pairs(job, learner, tasks, step)
+        assert isinstance(learner, Policy)
+        if not job.rubric.weights:
+            losses = zip(tasks, demonstration_losses(job, learner, tasks), strict=True)
+            return [{"task_id": task.id, "step": step, "loss": loss} for task, loss in losses]
+        greedy = Sampling(max_tokens=evaluation_tokens(job.config), temperature=0)
+        episodes = graded(self._driver.run([(task, 0) for task in tasks], greedy, ()), job.rubric)
+        stop_if_mostly_faults(episodes)
+        return [episode.record(step) for episode in episodes]
+
+    @cached_property
+    def _driver(self) -> Driver:
+        assert isinstance(self._learner, Policy)
+        return Driver(self._learner, self._job.config.prompt, self._job.table)
 
 
 def _known(records: Sequence[Record], metric: str | None) -> dict[int, float]:

@@ -8,18 +8,20 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from redink.config import Config, count_steps, evaluation_tokens, with_defaults
+from redink.config import PAIRED, Config, count_steps, evaluation_tokens, is_rl, with_defaults
 from redink.data.loading import counted
 from redink.data.plan import DataPlan, load_plan
 from redink.environments.play import Table, open_table
 from redink.errors import InputError
 from redink.learn.hooks import Hooks, load_hooks
+from redink.learn.pairs import Pairs, sides
 from redink.model.source import ModelSource, choose_device, find_model
 from redink.records import Task
 from redink.rollout.dialogue import Dialogue
 from redink.rollout.text import Codec
 from redink.runs.lifecycle import ENV_FUNCTIONS, storable, storable_env
 from redink.runs.trackers import require_trackers
+from redink.verifiers.reward_model import with_fixed_reward_model
 from redink.verifiers.rubric import Rubric
 
 
@@ -46,6 +48,8 @@ class Job:
         digest = hashlib.sha256()
         for tasks in (*(tasks for _, tasks in self.tasks.train), self.tasks.valid, self.tasks.test):
             digest.update(json.dumps([(task.id, task.prompt) for task in tasks], default=str).encode())
+            if self.config.algorithm in PAIRED:
+                digest.update(json.dumps([sides(task) for task in tasks]).encode())
         return digest.hexdigest()
 
     def judging_hash(self) -> str:
@@ -75,11 +79,7 @@ def _content(name: str) -> str:
 @contextmanager
 def open_job(config: Config) -> Iterator[Job]:
     config = with_defaults(config)
-    if (
-        config.algorithm != "sft"
-        and not config.env
-        and not any(reward.weight for reward in config.rewards.values())
-    ):
+    if is_rl(config) and not config.env and not any(reward.weight for reward in config.rewards.values()):
         raise InputError(
             "The recipe has no reward. Add one, such as rewards.tests=1 or rewards.mine.use=FILE.py:FUNCTION."
         )
@@ -87,14 +87,18 @@ def open_job(config: Config) -> Iterator[Job]:
     choose_device(config.device)
     hooks = load_hooks(config)
     plan = load_plan(config)
-    source = find_model(config.model, trust_remote_code=config.trust_remote_code)
+    writes = config.algorithm != "reward-model"
+    source = find_model(config.model, trust_remote_code=config.trust_remote_code, writes=writes)
     codec = Dialogue(source.tokenizer, config.prompt, source.stop_ids)
     codec.check_template([task for _, tasks in plan.train for task in tasks])
-    if config.env is None:  # whose prompts are not known until it is reset
+    if config.algorithm in PAIRED:
+        plan = Pairs(config, source, codec).usable(plan)
+    elif config.env is None:  # whose prompts are not known until it is reset
         plan = _drop_overlong(plan, config, source, codec)
-    # Supervised training grades only what it evaluates on.
-    trained = [] if config.algorithm == "sft" else [task for _, tasks in plan.train for task in tasks]
-    graded = [*trained, *plan.valid, *plan.test]
+    # Supervised training grades only what it evaluates on, and pairs need no grading.
+    trained = [task for _, tasks in plan.train for task in tasks] if is_rl(config) else []
+    graded = [] if config.algorithm in PAIRED else [*trained, *plan.valid, *plan.test]
+    config = with_fixed_reward_model(config) if graded else config
     rewards = config.rewards if graded else {}
     with ExitStack() as opened:
         timeout, table = config.reward_timeout, None

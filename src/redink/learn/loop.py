@@ -8,12 +8,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from redink.config import PAIRED
 from redink.errors import RedinkError
 from redink.learn.held_out import HeldOut
 from redink.learn.job import Job
 from redink.learn.method import Method
+from redink.learn.preference import Preference
 from redink.learn.reinforcement import Reinforcement
 from redink.learn.supervised import Supervised
+from redink.model.learner import Learner
 from redink.model.policy import Policy
 from redink.runs import checkpoints
 from redink.runs.display import Display
@@ -28,16 +31,19 @@ from redink.terminal import note
 Callback = Callable[[dict[str, Any]], object]
 
 
-def make_method(job: Job, policy: Policy) -> Method:
-    return Supervised(job, policy) if job.config.algorithm == "sft" else Reinforcement(job, policy)
+def make_method(job: Job, learner: Learner) -> Method:
+    if job.config.algorithm in PAIRED:
+        return Preference(job, learner)
+    assert isinstance(learner, Policy)
+    return Supervised(job, learner) if job.config.algorithm == "sft" else Reinforcement(job, learner)
 
 
 class Loop:
-    def __init__(self, job: Job, policy: Policy, run: RunFolder, checkpoint: Path | None) -> None:
-        self._job, self._policy, self._run, self._checkpoint = job, policy, run, checkpoint
-        self._method = make_method(job, policy)
+    def __init__(self, job: Job, learner: Learner, run: RunFolder, checkpoint: Path | None) -> None:
+        self._job, self._learner, self._run, self._checkpoint = job, learner, run, checkpoint
+        self._method = make_method(job, learner)
         self._method.optimizer.before_step = self._leave_boundary
-        self._held_out = HeldOut(job, policy, run)
+        self._held_out = HeldOut(job, learner, run)
         self._monitors = Monitors(job.config.monitors, run.metrics())
         self._interrupts = Interrupts()
         self._done = step_of(checkpoint) if checkpoint else 0
@@ -138,7 +144,7 @@ class Loop:
         if self._state is None or self._done in self._saved_steps():
             return
         tensors = self._method.optimizer.tensors()
-        checkpoints.save(self._run, self._done, self._policy.save, tensors, self._state)
+        checkpoints.save(self._run, self._done, self._learner.save, tensors, self._state)
         best = self._held_out.best_step(self._saved_steps())
         checkpoints.prune(self._run, keep=self._job.config.checkpoint.keep, best=best)
 

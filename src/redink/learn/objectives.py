@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from redink.config import LossConfig
 from redink.learn.kl import estimate_kl
@@ -37,6 +38,11 @@ def value_loss(values: Tensor, old_values: Tensor, returns: Tensor, clip: float 
         clipped = (old_values + (values - old_values).clamp(-clip, clip) - returns) ** 2
         error = torch.where(clipped > error, clipped, error)
     return error / 2
+
+
+def preference_loss(rewards: Tensor) -> Tensor:
+    """Bradley and Terry's, for (pairs, 2) rewards with the chosen side first."""
+    return -functional.logsigmoid(rewards[:, 0] - rewards[:, 1])
 
 
 def token_weights(lengths: Sequence[int], normalize: str, max_tokens: int) -> list[float]:

@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 
-from redink.config import Config
+from redink.config import Config, is_rl
 from redink.environments.play import Table
 from redink.learn.job import Job, open_job
 from redink.learn.loop import make_method
-from redink.learn.runner import load_policy
-from redink.model.policy import Policy
+from redink.learn.runner import load_learner
+from redink.model.learner import Learner
 from redink.records import Attempt, Task
 from redink.runs.monitors import advise_on_ties
 from redink.seeds import keyed_generator
@@ -30,7 +30,7 @@ Say = Callable[[bool, str], None]  # whether all is well, and the finding
 
 def check(config: Config, say: Say) -> None:
     with open_job(config) as job:
-        policy = load_policy(job)
+        learner = load_learner(job)
         say(
             True,
             "The recipe and the tasks are valid. Overlap and overlong prompts, if any, are listed above.",
@@ -39,9 +39,9 @@ def check(config: Config, say: Say) -> None:
         tasks = sorted(job.train_tasks, key=lambda _: random.random())[:MAX_GRADED]
         if job.table:
             _play_idly(job, job.table, tasks[:MAX_PLAYED], say)
-        elif job.config.algorithm != "sft":
+        elif is_rl(job.config):
             _grade_extremes(job, tasks, say)
-        _try_a_step(job, policy, say)
+        _try_a_step(job, learner, say)
 
 
 def _play_idly(job: Job, table: Table, tasks: Sequence[Task], say: Say) -> None:
@@ -101,20 +101,20 @@ def _grade_extremes(job: Job, tasks: Sequence[Task], say: Say) -> None:
     )
 
 
-def _try_a_step(job: Job, policy: Policy, say: Say) -> None:
+def _try_a_step(job: Job, learner: Learner, say: Say) -> None:
     rollout = job.config.rollout
-    tokens = rollout.max_tokens * (1 if job.config.algorithm == "sft" else rollout.group)
-    prompts = min(rollout.prompts, max(2, TRIAL_TOKENS[policy.device.type] // tokens))
+    tokens = rollout.max_tokens * (rollout.group if is_rl(job.config) else 1)
+    prompts = min(rollout.prompts, max(2, TRIAL_TOKENS[learner.device.type] // tokens))
     smaller = job.config.model_copy(update={"rollout": rollout.model_copy(update={"prompts": prompts})})
     began = time.perf_counter()
-    method = make_method(replace(job, config=smaller), policy)
+    method = make_method(replace(job, config=smaller), learner)
     result = method.step(1)
     seconds = (time.perf_counter() - began) * rollout.prompts / prompts
     if result.episodes:
         _judge_signal(result.metrics, result.episodes, say)
     # The model, and for resume its weights again with AdamW's two moments.
     disk = 4 * sum(weight.nbytes for weight in method.optimizer.weights().values()) / 1e6
-    memory = f" and {peak / 1e9:.1f} GB" if (peak := _peak_bytes(policy)) else ""
+    memory = f" and {peak / 1e9:.1f} GB" if (peak := _peak_bytes(learner)) else ""
     scaled = f" (scaled up from {prompts} prompts)" if prompts < rollout.prompts else ""
     say(
         True,
@@ -143,10 +143,10 @@ def _judge_signal(metrics: Mapping[str, Any], episodes: Sequence[Mapping[str, An
         say(False, f"There is no learning signal in the scores: they tie in every group. {advice}")
 
 
-def _peak_bytes(policy: Policy) -> int | None:
-    if policy.device.type == "cuda":
-        return torch.cuda.max_memory_reserved(policy.device)
-    if policy.device.type == "mps":
+def _peak_bytes(learner: Learner) -> int | None:
+    if learner.device.type == "cuda":
+        return torch.cuda.max_memory_reserved(learner.device)
+    if learner.device.type == "mps":
         return torch.mps.driver_allocated_memory()
     if sys.platform == "win32":
         return None

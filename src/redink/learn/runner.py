@@ -10,28 +10,31 @@ from redink.config import Config
 from redink.errors import InputError
 from redink.learn.job import Job, open_job
 from redink.learn.loop import Callback, Loop
+from redink.model.learner import Learner
 from redink.model.policy import Policy
+from redink.model.reward_model import RewardModel
 from redink.runs import checkpoints, lifecycle
 from redink.runs.files import write_json, writing
 from redink.runs.folder import RunFolder, step_of
 from redink.terminal import note
+from redink.verifiers.reward_model import reward_model_of
 
 
 def start(config: Config, name: str, callback: Callback | None) -> tuple[RunFolder, dict[str, Any]]:
     with open_job(config) as job:
-        policy = load_policy(job)
-        checkpoints.pin(Path(job.source.adapter or job.source.base))
+        learner = load_learner(job)
+        _pin_models(job)
         # Only now, so that a recipe that cannot start leaves nothing behind.
         run = RunFolder(config.out or lifecycle.new_folder(name))
         with lifecycle.owning(run):
             identity = {
                 "data": job.tasks_hash(),
                 "judging": job.judging_hash(),
-                "model": policy.fingerprint(),
+                "model": learner.fingerprint(),
             }
-            lifecycle.create(run, job.config, identity, describe_device(policy))
+            lifecycle.create(run, job.config, identity, describe_device(learner))
             note(f"Training for {job.steps:,} steps in {run.path}")
-            return run, Loop(job, policy, run, None).run(callback)
+            return run, Loop(job, learner, run, None).run(callback)
 
 
 def resume(run: RunFolder, config: Config, callback: Callback | None, *, new_model: bool) -> dict[str, Any]:
@@ -47,8 +50,8 @@ def resume(run: RunFolder, config: Config, callback: Callback | None, *, new_mod
         done = step_of(checkpoint) if checkpoint else 0
         if done > job.steps:
             raise InputError(f"{run.path} has already made {done} steps. Set steps= to more than that.")
-        policy = load_policy(job)
-        if policy.fingerprint() != info["model"]:
+        learner = load_learner(job)
+        if learner.fingerprint() != info["model"]:
             changed = f"{config.model} does not hold the weights that {run.path} began with"
             if new_model:
                 raise InputError(f"{changed}. Set model= to a copy of those.")
@@ -62,9 +65,15 @@ def resume(run: RunFolder, config: Config, callback: Callback | None, *, new_mod
             note(f"Held-out answers are now judged differently, so their results moved to {moved.name}.")
         write_json(run.info_file, info | {"judging": job.judging_hash()})
         note(f"Continuing {run.path} from {f'step {done}' if done else 'its start'} to step {job.steps}")
+        _pin_models(job)
         lifecycle.rewind(run, done)
         lifecycle.write_config(run, job.config)
-        return Loop(job, policy, run, checkpoint).run(callback)
+        return Loop(job, learner, run, checkpoint).run(callback)
+
+
+def _pin_models(job: Job) -> None:
+    for name in filter(None, (job.source.adapter or job.source.base, reward_model_of(job.config))):
+        checkpoints.pin(Path(name))
 
 
 def _newest_sound_checkpoint(run: RunFolder) -> tuple[Path | None, dict[Path, str]]:
@@ -88,21 +97,22 @@ def _set_aside(path: Path, prefix: str = "damaged") -> Path:
         return path.rename(next(name for name in names if not name.exists()))
 
 
-def load_policy(job: Job) -> Policy:
+def load_learner(job: Job) -> Learner:
     for line in job.tasks.notes:
         note(line)
-    policy = Policy(job.source, job.config, note)
-    trained = sum(parameter.numel() for parameter in policy.parameters.values())
-    note(f"{job.config.model} on {describe_device(policy)}, with {trained:,} weights to train")
+    kind = RewardModel if job.config.algorithm == "reward-model" else Policy
+    learner = kind(job.source, job.config, note)
+    trained = sum(parameter.numel() for parameter in learner.parameters.values())
+    note(f"{job.config.model} on {describe_device(learner)}, with {trained:,} weights to train")
     note(
         f"Tasks: {len(job.train_tasks):,} for training, {len(job.tasks.valid):,} for validation, "
         f"{len(job.tasks.test):,} for testing"
     )
-    return policy
+    return learner
 
 
-def describe_device(policy: Policy) -> str:
-    device = policy.device
+def describe_device(learner: Learner) -> str:
+    device = learner.device
     names = {"cpu": f"{torch.get_num_threads()} CPU threads", "mps": "Apple GPU"}
     name = names.get(device.type) or torch.cuda.get_device_name(device)
-    return f"{name} in {str(policy.dtype).removeprefix('torch.')}"
+    return f"{name} in {str(learner.dtype).removeprefix('torch.')}"

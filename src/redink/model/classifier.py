@@ -14,7 +14,7 @@ from redink.data.chat import Prompt
 from redink.errors import InputError, suggest
 from redink.model.reading import Inputs, Reader
 from redink.model.scoring import padded_passes
-from redink.model.source import choose_device, choose_dtype
+from redink.model.source import choose_device, choose_dtype, is_classifier
 from redink.runs.folder import resolve_model
 
 Exchange = tuple[Prompt | None, str]  # a prompt and its answer, or None and a plain text
@@ -93,10 +93,6 @@ class Classifier:
         return list(logits.split([len(own) for own in pieces])) if rows else []
 
 
-def is_classifier(config: Any) -> bool:
-    return any(name.endswith("ForSequenceClassification") for name in config.architectures or ())
-
-
 def load_classifier(place: str, **options: Any) -> tuple[Any, set[str]]:
     """The model, and the names of the weights that its files did not supply."""
     logging.disable_progress_bar()
@@ -109,6 +105,7 @@ def load_classifier(place: str, **options: Any) -> tuple[Any, set[str]]:
             )
     finally:
         logging.set_verbosity(verbosity)
+    model.config.get_text_config().use_cache = False  # nothing is generated
     return model, {*found["missing_keys"], *(name for name, *_ in found["mismatched_keys"])}
 
 

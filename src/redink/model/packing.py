@@ -100,7 +100,9 @@ class Tree:
             for states in (key.to(value.dtype), value)
         )
         outputs = [
-            attend_masked(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), mask, scaling).transpose(1, 2)
+            attend_masked(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), mask, scaling).transpose(
+                1, 2
+            )
             for q, k, v, mask in zip(queries, keys, values, self._masks, strict=True)
         ]
         return torch.cat(outputs, dim=1)

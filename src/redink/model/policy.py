@@ -1,47 +1,36 @@
 """The model being trained, with its adapter and the starting policy that KL is measured against."""
 
 import copy
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model
+from peft import PeftModel
 from safetensors import SafetensorError
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 from transformers import AutoModelForCausalLM
-from transformers.modeling_layers import GradientCheckpointingLayer
-from transformers.pytorch_utils import Conv1D
 from transformers.utils import logging
 
 from redink.config import Config
-from redink.errors import InputError, suggest
-from redink.model.allocator import keep_freed_memory
+from redink.errors import InputError
 from redink.model.fast_path import Unsupported, enable_fast_path
 from redink.model.fusion import Fusion
+from redink.model.learner import Learner, add_adapter, checkpoint_layers
 from redink.model.scoring import PackedScorer, PlainScorer, Scorable, ScorableT, Scorer, Scores
-from redink.model.source import ModelSource, choose_device, choose_dtype
+from redink.model.source import ModelSource
 
 _POLICY, _REFERENCE = "default", "reference"
 
 
-class Policy:
+class Policy(Learner):
     """Always in evaluation mode: with dropout, the trainer would not score the policy that sampled."""
 
     def __init__(
         self, source: ModelSource, config: Config, note: Callable[[str], None], *, trainable: bool = True
     ) -> None:
-        self.source = source
-        self.device = choose_device(config.device)
-        self.dtype = choose_dtype(config.dtype, self.device)
-        self.token_budget = config.token_budget or (896 if self.device.type == "cpu" else 4096)
-        if self.device.type == "cpu":
-            keep_freed_memory()
-
+        super().__init__(source, config)
         all_weights = trainable and config.lora is None
         # Weights that train stay in float32, where a small update is not rounded away.
         self.model = _load_weights(source, torch.float32 if all_weights else self.dtype)
@@ -49,9 +38,7 @@ class Policy:
         self.model.to(self.device).eval()
         if self.peft is None:
             self.model.requires_grad_(all_weights)
-        self.parameters: dict[str, nn.Parameter] = {
-            n: p for n, p in self.model.named_parameters() if p.requires_grad
-        }
+        self.parameters = {n: p for n, p in self.model.named_parameters() if p.requires_grad}
 
         self.fusion: Fusion | None = None
         if config.fast:
@@ -64,7 +51,7 @@ class Policy:
         # When all weights train, nothing has been put in place of a module's forward, so a copy is whole.
         self._starting: Scorer = scorer(copy.deepcopy(self.model)) if all_weights else self._scorer
         if config.gradient_checkpointing:
-            _checkpoint_layers(self.model)
+            checkpoint_layers(self.model)
 
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.model.dtype != self.dtype)
@@ -131,15 +118,6 @@ class Policy:
             finally:
                 self.peft.set_adapter(_POLICY)
 
-    def fingerprint(self) -> str:
-        """Tells one starting model from another, on any device and in either dtype."""
-        heads = (
-            p.detach().flatten()[:64].bfloat16().float().tolist()
-            for name, p in self.model.named_parameters()
-            if "lora_" not in name or (self.source.adapter and "lora_B" in name)
-        )
-        return hashlib.sha256(repr(sorted(heads)).encode()).hexdigest()
-
     def save(self, folder: Path) -> None:
         """Write what PEFT or transformers alone can load."""
         if self.peft is not None:
@@ -179,43 +157,4 @@ def _attach_adapter(
         return peft
     if not trainable or lora is None:
         return None
-    settings = LoraConfig(
-        task_type="CAUSAL_LM",
-        r=lora.rank,
-        lora_alpha=lora.alpha,
-        lora_dropout=lora.dropout,
-        target_modules="all-linear" if lora.target_modules in (None, ["all-linear"]) else lora.target_modules,
-        fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),
-    )
-    names = {
-        name.split(".")[-1]
-        for name, m in model.named_modules()
-        if isinstance(m, nn.Linear | Conv1D | nn.Embedding)
-    }
-    for target in lora.target_modules or ():
-        if target != "all-linear" and target.split(".")[-1] not in names:
-            raise InputError(
-                f"lora.target_modules: this model has no layer '{target}'. {suggest(target, names)}"
-            )
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(config.seed)
-        try:
-            return get_peft_model(model, settings)
-        except ValueError as error:
-            raise InputError(
-                f"LoRA cannot be put on these layers: {' '.join(str(error).split()):.200} Set "
-                f"lora.target_modules to some of {', '.join(sorted(names))}, or set lora=null."
-            ) from error
-
-
-def _checkpoint_layers(model: Any) -> None:
-    """transformers' own switch works only in training mode, which would bring dropout back."""
-    for layer in model.modules():
-        if isinstance(layer, GradientCheckpointingLayer):
-            layer.forward = partial(_recomputed, layer.forward)
-
-
-def _recomputed(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    if not torch.is_grad_enabled():
-        return forward(*args, **kwargs)
-    return checkpoint(partial(forward, **kwargs), *args, use_reentrant=False)
+    return add_adapter(model, lora, config.seed, task_type="CAUSAL_LM")

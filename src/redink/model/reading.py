@@ -51,6 +51,9 @@ class Reader:
         cut = space if space > 0 else middle
         return self.pieces(prompt, answer[:cut]) + self.pieces(prompt, answer[cut:])
 
+    def length(self, prompt: Prompt) -> int:
+        return _longest([self._encode(_turns(prompt), "")])
+
     def _encode(self, turns: Sequence[Message] | None, answer: str) -> Inputs:
         tokenizer, answer = self._tokenizer, _valid(answer)
         if turns is None:
@@ -59,7 +62,7 @@ class Reader:
             row = tokenizer(self._chat(turns, answer), add_special_tokens=False, verbose=False)
         else:
             # As a batch of one, because alone an empty second text would be taken for none.
-            batch = tokenizer([_transcript(turns)], [answer], verbose=False)
+            batch = tokenizer([as_text(turns)], [answer], verbose=False)
             row = {name: column[0] for name, column in batch.items()}
         if not row["input_ids"]:  # no model takes a row of no tokens
             return {name: column[:1] for name, column in tokenizer(tokenizer.eos_token or " ").items()}
@@ -76,7 +79,12 @@ class Reader:
 
 
 def as_text(prompt: Prompt) -> str:
-    return _transcript(_turns(prompt))
+    turns = _turns(prompt)
+    return turns[0]["content"] if len(turns) == 1 else transcript(turns)
+
+
+def transcript(messages: Sequence[Message]) -> str:
+    return "\n\n".join(f"{message['role'].capitalize()}: {_content(message)}" for message in messages)
 
 
 def _turns(prompt: Prompt) -> list[Message]:
@@ -89,12 +97,6 @@ def _content(message: Message) -> str:
     if isinstance(content, str):
         return content
     return "".join(str(part.get("text") or "") for part in content if isinstance(part, Mapping))
-
-
-def _transcript(turns: Sequence[Message]) -> str:
-    if len(turns) == 1:
-        return turns[0]["content"]
-    return "\n\n".join(f"{turn['role'].capitalize()}: {turn['content']}" for turn in turns)
 
 
 def _tail(turns: Sequence[Message], characters: int) -> list[Message]:

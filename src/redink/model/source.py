@@ -7,7 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoTokenizer, GenerationConfig
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING,
+    AutoConfig,
+    AutoTokenizer,
+    GenerationConfig,
+)
 from transformers.utils import find_adapter_config_file
 
 from redink.errors import InputError
@@ -28,8 +34,11 @@ class ModelSource:
         return getattr(self.config.get_text_config(), "max_position_embeddings", None)
 
 
-def find_model(name: str, *, trust_remote_code: bool = False) -> ModelSource:
-    """`name` is a Hub name, a folder of weights or of an adapter, a run or a checkpoint."""
+def find_model(name: str, *, trust_remote_code: bool = False, writes: bool = True) -> ModelSource:
+    """`name` is a Hub name, a folder of weights or of an adapter, a run or a checkpoint.
+
+    Unless it `writes`, it is to be a reward model, and may also be an encoder or a classifier.
+    """
     place = resolve_model(name)
     trust = {"trust_remote_code": trust_remote_code}
     try:
@@ -42,9 +51,7 @@ def find_model(name: str, *, trust_remote_code: bool = False) -> ModelSource:
         tokenizer = AutoTokenizer.from_pretrained(place if own_tokenizer else base, **trust)
     except (OSError, ValueError, KeyError) as error:
         raise InputError(_cannot_load(name, error)) from error
-    remote = "AutoModelForCausalLM" in getattr(config, "auto_map", {})
-    if config.is_encoder_decoder or not (remote or type(config) in MODEL_FOR_CAUSAL_LM_MAPPING):
-        raise InputError(f"'{name}' is a {config.model_type} model. Set model= to a causal language model.")
+    _require_kind(name, config, writes=writes)
     if not tokenizer.encode("def", add_special_tokens=False):
         raise InputError(f"'{name}' has no tokenizer. Save one into its folder with save_pretrained.")
     return ModelSource(
@@ -55,6 +62,24 @@ def find_model(name: str, *, trust_remote_code: bool = False) -> ModelSource:
         stop_ids=_stop_ids(base, config, tokenizer),
         trust_remote_code=trust_remote_code,
     )
+
+
+def is_classifier(config: Any) -> bool:
+    return any(name.endswith("ForSequenceClassification") for name in config.architectures or ())
+
+
+def _require_kind(name: str, config: Any, *, writes: bool) -> None:
+    kind = "CausalLM" if writes else "SequenceClassification"
+    known = MODEL_FOR_CAUSAL_LM_MAPPING if writes else MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING
+    remote = f"AutoModelFor{kind}" in getattr(config, "auto_map", {})
+    if config.is_encoder_decoder or not (remote or type(config) in known):
+        wanted = "a causal language model" + ("" if writes else " or an encoder")
+        raise InputError(f"'{name}' is a {config.model_type} model. Set model= to {wanted}.")
+    if writes and is_classifier(config):
+        raise InputError(
+            f"'{name}' is a classifier, which writes no text. Set model= to a causal language model. "
+            "A reward model goes in rewards.reward_model.model."
+        )
 
 
 def _cannot_load(name: str, error: Exception) -> str:

@@ -8,6 +8,7 @@ from jinja2 import TemplateError
 
 from redink.config import PromptConfig
 from redink.errors import InputError, suggest
+from redink.model.reading import transcript
 from redink.records import Message, Task
 
 _FIELD = re.compile(r"\{\{\w+\}\}|\{(\w+)\}")
@@ -105,6 +106,9 @@ class Codec:
                 return text + "\n" if self._prompt.opening and not text.endswith("\n") else text
         else:
             messages = [dict(message) for message in task.prompt]
+            if not self._tokenizer.chat_template and "rejected" in task.data:
+                # Preference data is published as such transcripts, for base models.
+                return f"{transcript(task.prompt)}\n\nAssistant:\n"
             if not self._tokenizer.chat_template:
                 raise InputError(
                     f"Task {task.id} is a list of chat messages, but the model has no chat template. "

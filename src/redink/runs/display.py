@@ -11,12 +11,14 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn
 from rich.table import Column
 
+from redink.runs.folder import RATES
 from redink.runs.monitors import Alert
 from redink.terminal import note
 
 _SHOWN = {
     "reward": "reward {:.2f}",
     "pass_rate": "passed {:.0%}",
+    "accuracy": "accuracy {:.0%}",
     "loss": "loss {:.3f}",
     "kl": "kl {:.3f}",
     "length": "length {:.0f}",
@@ -79,7 +81,7 @@ class Display:
 def describe_summary(summary: Mapping[str, Any]) -> str:
     if summary["metric"] is None:
         return "There are no test tasks, so no before and after. Set eval.test to get them."
-    is_rate = summary["metric"] == "pass@1"
+    is_rate = summary["metric"] in RATES
     before, after = (
         format(summary[key]["value"], ".1%" if is_rate else ".4g") for key in ("before", "after")
     )
@@ -87,7 +89,8 @@ def describe_summary(summary: Mapping[str, Any]) -> str:
         f"{100 * summary['gain'][key]:+.1f}" if is_rate else f"{summary['gain'][key]:+.3g}"
         for key in ("mean", "low", "high")
     )
+    baseline = summary.get("baseline")
     return (
         f"{summary['metric']} on {summary['after']['n']:,} held-out tasks: {before} before, {after} after, "
         f"{gain}{' points' * is_rate} (95% interval {low} to {high})"
-    )
+    ) + (f"; {baseline['name']}: {baseline['value']:.1%}" if baseline else "")

@@ -9,6 +9,7 @@ from typing import Any
 from redink.errors import InputError
 
 FORMAT = 1
+RATES = ("pass@1", "accuracy")  # the held-out metrics that are shown as percentages
 
 _STEP = re.compile(r"step-(\d+)")
 

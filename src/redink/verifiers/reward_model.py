@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Literal
 
-from redink.config import Location, SandboxConfig, Section
+from redink.config import Config, Location, SandboxConfig, Section
 from redink.data.chat import Prompt
 from redink.errors import InputError
 from redink.model.reading import as_text
 from redink.records import Attempt, Verdict, fault
+from redink.runs.folder import resolve_model
 from redink.verifiers.options import read_options
 from redink.verifiers.protocol import Verifier, grade_once_each
 
@@ -20,6 +22,21 @@ class RewardModelOptions(Section):
     device: str = "auto"
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     trust_remote_code: bool = False
+
+
+def reward_model_of(config: Config) -> str | None:
+    reward = config.rewards.get("reward_model")
+    model = reward and reward.weight and reward.use is None and getattr(reward, "model", None)
+    return str(model) if model else None
+
+
+def with_fixed_reward_model(config: Config) -> Config:
+    """Its run named as the checkpoint, so that the reward stays the same if that run goes on."""
+    if name := reward_model_of(config):
+        with suppress(InputError):  # the reward says so when it is made
+            reward = config.rewards["reward_model"].model_copy(update={"model": resolve_model(name)})
+            return config.model_copy(update={"rewards": config.rewards | {"reward_model": reward}})
+    return config
 
 
 class RewardModelVerifier(Verifier):

@@ -11,7 +11,7 @@ from redink.errors import InputError, RedinkError
 from redink.recipes import apply_overrides
 from redink.runs.export.card import model_card
 from redink.runs.folder import resolve_model
-from redink.runs.origin import run_behind
+from redink.runs.origin import run_behind, saved_recipe
 
 _ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 
@@ -30,7 +30,7 @@ def export_model(name: str, out: Path, overrides: Sequence[str] = (), *, adapter
         raise InputError(f"{name} is not a run or a run's checkpoint. Name the folder that training wrote.")
     checkpoint = Path(resolve_model(name))
     if adapter and not (checkpoint / _ADAPTER_FILES[0]).is_file():
-        raise InputError(f"{name} trained all weights, so it has no adapter. Leave out --adapter.")
+        raise InputError(f"{name} holds all its weights, so it has no adapter. Leave out --adapter.")
     if adapter and settings.dtype != "float32":
         raise InputError("An adapter is exported as it was saved. Leave out dtype= or --adapter.")
     out = out.expanduser().resolve()
@@ -41,7 +41,8 @@ def export_model(name: str, out: Path, overrides: Sequence[str] = (), *, adapter
     from redink.model.source import find_model
     from redink.runs.export.merge import merged_model
 
-    source = find_model(str(checkpoint), trust_remote_code=settings.trust_remote_code)
+    writes = saved_recipe(run).get("algorithm") != "reward-model"
+    source = find_model(str(checkpoint), trust_remote_code=settings.trust_remote_code, writes=writes)
     try:
         if source.adapter:
             safe_open(checkpoint / _ADAPTER_FILES[1], "pt")  # refuses a file that is missing or cut short

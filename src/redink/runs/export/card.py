@@ -23,7 +23,11 @@ def model_card(run: RunFolder, checkpoint: Path, source: "ModelSource", *, name:
     recipe = saved_recipe(run)
     algorithm = str(recipe.get("algorithm", "grpo"))
     base = source.base if source.adapter else str(recipe.get("model"))
-    metadata = {"library_name": "peft" if adapter else "transformers", "pipeline_tag": "text-generation"}
+    scores = algorithm == "reward-model"
+    metadata = {
+        "library_name": "peft" if adapter else "transformers",
+        "pipeline_tag": "text-classification" if scores else "text-generation",
+    }
     if not Path(base).is_absolute():
         metadata |= {"base_model": base, "base_model_relation": "adapter" if adapter else "finetune"}
     prompt = apply_overrides(PromptConfig, recipe.get("prompt") or {}, ())
@@ -31,6 +35,7 @@ def model_card(run: RunFolder, checkpoint: Path, source: "ModelSource", *, name:
     # A card gets published, and the layout of its owner's disk is nobody's business.
     shown = {key: value if key == "prompt" else _without_folders(value) for key, value in recipe.items()}
     shown.pop("out", None)
+    usage = _scoring(name, source) if scores else _usage(name, prompt, max_tokens, source, adapter=adapter)
     sections = [
         f"---\n{_yaml(metadata | {'tags': ['redink', algorithm]})}---",
         f"# {_code(name)}",
@@ -40,7 +45,7 @@ def model_card(run: RunFolder, checkpoint: Path, source: "ModelSource", *, name:
         _result(run, checkpoint),
         "## Use",
         "This prompts the model as training did. Put your task's own text in place of each `{field}`.",
-        _block("python", _usage(name, prompt, max_tokens, source, adapter=adapter)),
+        _block("python", usage),
         "## Recipe",
         _block("yaml", _yaml(shown)),
     ]
@@ -93,6 +98,29 @@ output = model.generate(
     **inputs, max_new_tokens={max_tokens}, do_sample=False, repetition_penalty=1.0{stop}
 )
 print(opening + tokenizer.decode(output[0, inputs.input_ids.shape[1] :], skip_special_tokens=True))
+"""
+
+
+def _scoring(name: str, source: "ModelSource") -> str:
+    """A program that lays out a prompt and its answer as the reward model's reader does."""
+    trust = ", trust_remote_code=True" if source.trust_remote_code else ""
+    inputs = 'inputs = tokenizer(prompt, answer, return_tensors="pt")'
+    if source.tokenizer.chat_template:
+        inputs = (
+            'messages = [{"role": "user", "content": prompt}, {"role": "assistant", "content": answer}]\n'
+            'inputs = tokenizer.apply_chat_template(messages, return_tensors="pt")'
+        )
+    return f"""\
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+folder = {name!r}
+tokenizer = AutoTokenizer.from_pretrained(folder{trust})
+model = AutoModelForSequenceClassification.from_pretrained(folder{trust})
+
+prompt, answer = "{{prompt}}", "{{answer}}"
+{inputs}
+score = model(**inputs).logits.item()
+print(score)
 """
 
 

@@ -4,18 +4,17 @@ from typing import Any
 
 import torch
 from peft import PeftModel
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
 from transformers.utils import logging
 
-from redink.model.source import ModelSource
+from redink.model.source import ModelSource, is_classifier
 
 
 def merged_model(source: ModelSource, dtype: str) -> Any:
     """A plain transformers model on the CPU. The sum is taken in float32 and rounded to `dtype` after."""
     logging.disable_progress_bar()
-    model = AutoModelForCausalLM.from_pretrained(
-        source.base, dtype=torch.float32, trust_remote_code=source.trust_remote_code
-    )
+    kind = AutoModelForSequenceClassification if is_classifier(source.config) else AutoModelForCausalLM
+    model = kind.from_pretrained(source.base, dtype=torch.float32, trust_remote_code=source.trust_remote_code)
     if source.adapter:
         peft = PeftModel.from_pretrained(model, source.adapter, torch_device="cpu")
         _untie_adapted_embeddings(model)

@@ -77,8 +77,9 @@ def _read_answers(file: Path, allowance: int, prompts: dict[str, int]) -> tuple[
                 return answers, True
             allowance -= len(line)
             try:
-                if line.strip():
-                    answers.append(_compact(json.loads(line, parse_constant=lambda _: None), prompts))
+                record = json.loads(line, parse_constant=lambda _: None) if line.strip() else {}
+                if record.get("response") is not None:  # a held-out loss or pair has none
+                    answers.append(_compact(record, prompts))
             except (AttributeError, TypeError, ValueError):
                 raise InputError(f"{file}, line {number} is damaged. Restore or remove that line.") from None
     return answers, False

@@ -22,10 +22,12 @@ class Chart(NamedTuple):
 # In the order shown. A key that ends in a slash stands for every metric under it.
 _CHARTS = {
     "valid/pass@1": Chart("learning", "Held-out pass@1", "validation", rate=True),
+    "valid/accuracy": Chart("learning", "Held-out accuracy", "of validation pairs", rate=True),
     "valid/reward": Chart("learning", "Held-out reward", "validation"),
     "valid/loss": Chart("learning", "Held-out loss", "validation"),
     "reward": Chart("learning", "Reward", "weighted"),
     "pass_rate": Chart("learning", "Passed", "of answers", rate=True),
+    "accuracy": Chart("learning", "Accuracy", "of training pairs", rate=True),
     "reward/": Chart("learning", "Reward: {}", "unweighted"),
     "kl": Chart("health", "KL to the start", "nats a token"),
     "entropy": Chart("health", "Entropy", "nats a token"),
@@ -35,6 +37,8 @@ _CHARTS = {
     "loss/": Chart("health", "Loss: {}"),
     "grad_norm": Chart("health", "Gradient norm", "before clipping"),
     "no_signal": Chart("health", "Scores tie", "of groups", rate=True),
+    "chosen": Chart("more", "Reward of the chosen side"),
+    "rejected": Chart("more", "Reward of the rejected side"),
     "stuck": Chart("more", "Scores tie, none passed", "of groups", rate=True),
     "reward_std": Chart("more", "Spread of the reward"),
     "clip_fraction": Chart("more", "Ratio clipped", "of tokens", rate=True),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from redink.runs.folder import RATES
 from redink.runs.report.pools import Pool, is_number
 
 _PHASES = {
@@ -19,7 +20,7 @@ _PHASES = {
 
 def figure(value: float, metric: str, signed: bool = False) -> str:
     """A held-out figure: a rate as a percentage, and its change in points."""
-    if metric == "pass@1":
+    if metric in RATES:
         text = f"{100 * value:+.1f}" if signed else f"{value:.1%}"
     else:
         text = f"{value:+.3f}" if signed else f"{value:.3f}"

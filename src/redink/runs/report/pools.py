@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeGuard
 
+from redink.config import PAIRED
 from redink.errors import InputError
 from redink.runs.folder import RunFolder, read_lines
 from redink.runs.origin import saved_recipe
@@ -40,6 +41,8 @@ class Run:
         """What `valid` measures. Until there is a summary to say so, the graded answers show it."""
         if self.summary and self.summary.get("metric"):
             return self.summary["metric"]
+        if self.config.get("algorithm") in PAIRED:
+            return "accuracy"
         for file in self.folder.evaluations.glob("valid-*.jsonl"):
             return "pass@1" if any(row.get("passed") is not None for row in read_lines(file)) else "reward"
         return "loss" if self.config.get("algorithm") == "sft" else "reward"
