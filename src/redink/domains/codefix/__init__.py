@@ -1,0 +1,37 @@
+"""Fixing a Python program over several turns, scored by hidden tests."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from redink.domains.codefix.benchmarks import BENCHMARKS
+from redink.domains.codefix.formats import FORMATS
+from redink.registry import Domain
+
+if TYPE_CHECKING:
+    from redink.config import SandboxConfig
+    from redink.environments.protocol import Supply
+
+
+def _generated_tasks() -> Iterable[Mapping[str, Any]]:
+    from redink.domains.codefix.suite import generate
+
+    return generate()
+
+
+def _supply(options: Mapping[str, Any], sandbox: "SandboxConfig") -> "Supply":
+    from redink.domains.codefix.environment import CodefixSupply
+
+    return CodefixSupply(options, sandbox)
+
+
+DOMAIN = Domain(
+    name="codefix",
+    check="codefix",
+    rewards={"codefix": "redink.domains.codefix.check:CodefixVerifier"},
+    environments={"codefix": _supply},
+    recipes={"codefix": Path(__file__).parent / "recipes" / "codefix.yaml"},
+    formats=FORMATS,
+    suites={"codefix": _generated_tasks},
+    benchmarks=BENCHMARKS,
+)

@@ -1,0 +1,60 @@
+"""The `codefix` reward, which decides whether a written answer fixed its program."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from redink.config import SandboxConfig
+from redink.domains.codefix.actions import find_patch
+from redink.domains.codefix.environment import CodefixSupply, moved
+from redink.domains.codefix.patches import PatchError, apply_patch, kind_of
+from redink.domains.codefix.problems import CheckerFault, problem_of
+from redink.records import Attempt, Task, Verdict, fault
+from redink.verifiers.protocol import Verifier, failed
+
+
+class CodefixVerifier(Verifier):
+    """An episode is played again. A program, or a response with one patch, goes to the hidden tests."""
+
+    def __init__(self, options: Mapping[str, Any], sandbox: SandboxConfig) -> None:
+        self._supply = CodefixSupply(options, sandbox)
+        self._tester = self._supply.tester
+
+    def validate(self, task: Task) -> None:
+        self._tester.validate(task)
+
+    def grade(self, attempts: Sequence[Attempt]) -> list[Verdict | None]:
+        from redink.environments.play import replay
+
+        verdicts: dict[int, Verdict | None] = {}
+        episodes, programs = {}, {}
+        for index, attempt in enumerate(attempts):
+            if attempt.turns:
+                episodes[index] = attempt
+            elif verdict := self._grade_edit(attempt):
+                verdicts[index] = verdict
+            else:
+                problem = problem_of(attempt.task)
+                programs[index] = replace(attempt, task=problem.task(problem.hidden))
+        verdicts.update(zip(episodes, replay(self._supply, list(episodes.values())), strict=True))
+        verdicts.update(zip(programs, self._tester.verifier.grade(list(programs.values())), strict=True))
+        return [verdicts[index] for index in range(len(attempts))]
+
+    def close(self) -> None:
+        self._supply.close()
+
+    def _grade_edit(self, attempt: Attempt) -> Verdict | None:
+        """None if the answer is a whole program, or holds no patch."""
+        problem = problem_of(attempt.task)
+        patch = None if attempt.is_program else find_patch(attempt.answer, problem.hidden.entry_point)
+        if patch is None or kind_of(patch.text) == "file":
+            return None
+        try:
+            patched = apply_patch(problem.buggy, patch.text)
+            verdict = self._tester.run(problem, problem.hidden, patched.chars)
+        except PatchError as error:
+            status = "truncated" if attempt.truncated else "error"
+            return failed(status, f"the patch does not apply: {error}", *moved(error.marks, patch.start))
+        except CheckerFault as error:
+            return fault(str(error))
+        return replace(verdict, marks=moved(patched.on_patch(verdict.marks), patch.start))

@@ -1,0 +1,75 @@
+"""A program to be fixed, and running its tests."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from redink.config import SandboxConfig
+from redink.data.rows import brief
+from redink.domains.codefix.formats import as_codefix
+from redink.errors import InputError
+from redink.records import Attempt, Task, Verdict
+from redink.verifiers.tests import make_tests_verifier
+
+_REMEMBERED = 512  # results; a group starts from one program, and often makes one patch
+
+
+class Tests(NamedTuple):
+    """The fields that the `tests` reward runs."""
+
+    tests: tuple[str, ...]
+    check: str
+    setup: str
+    starter: str
+    solution: str
+    entry_point: str | None
+
+
+class Problem(NamedTuple):
+    id: str
+    prompt: str  # with the code, whose names decide what the program gets of the setup
+    description: str
+    buggy: str
+    visible: Tests
+    hidden: Tests
+
+    def task(self, tests: Tests) -> Task:
+        return Task(id=self.id, prompt=self.prompt, data=tests._asdict())
+
+
+def problem_of(task: Task) -> Problem:
+    task = as_codefix(task)
+    data = task.data
+    for names in (("buggy",), ("visible_tests",), ("tests", "check")):
+        if not any(map(data.get, names)):
+            raise InputError(
+                f"Task {brief(task.id)} has no '{names[0]}'. A program to fix needs `buggy` (its code), "
+                "`visible_tests` and `tests` (the hidden ones)."
+            )
+    texts = {name: data.get(name) or "" for name in ("check", "setup", "starter", "solution")}
+    hidden = Tests(tests=tuple(data.get("tests") or ()), entry_point=data.get("entry_point"), **texts)
+    visible = hidden._replace(tests=tuple(data["visible_tests"]), check="")
+    return Problem(task.id, str(task.prompt), data.get("description") or "", data["buggy"], visible, hidden)
+
+
+class CheckerFault(Exception):
+    """The tests could not say anything about the program."""
+
+
+class Tester:
+    """One warm pool, for any number of threads."""
+
+    def __init__(self, sandbox: SandboxConfig) -> None:
+        self.verifier = make_tests_verifier({"partial": False}, sandbox)
+        self.run = lru_cache(_REMEMBERED)(self._run)
+
+    def validate(self, task: Task) -> None:
+        problem = problem_of(task)
+        for tests in (problem.hidden, problem.visible):
+            self.verifier.validate(problem.task(tests))
+
+    def _run(self, problem: Problem, tests: Tests, code: str) -> Verdict:
+        [verdict] = self.verifier.grade([Attempt(task=problem.task(tests), answer=code, is_program=True)])
+        assert verdict is not None
+        if verdict.status == "fault":
+            raise CheckerFault(verdict.message)
+        return verdict
