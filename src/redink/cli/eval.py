@@ -22,7 +22,8 @@ def evaluate(
         typer.Argument(
             metavar="BENCHMARK",
             # By hand, since finding them imports every domain, which would slow down every command's start.
-            help="mbpp, mbpp+, humaneval, humaneval+, roboeval, minif2f, or built in: python, robot, rocq.",
+            help="mbpp, mbpp+, humaneval, humaneval+, quixbugs, humanevalfix, roboeval, minif2f; built in: "
+            "python, robot, rocq, codefix, repro; for chat: mt-bench, alpaca-eval, safety, diversity.",
         ),
     ],
     overrides: Annotated[
@@ -46,9 +47,13 @@ def evaluate(
         str | None,
         typer.Option("--data", metavar="PATH", help="The benchmark's file or folder. Default: download it."),
     ] = None,
+    judge: Annotated[
+        str | None, typer.Option("--judge", metavar="MODEL", help="The judge of mt-bench or alpaca-eval.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None:
-    """Measure pass@k on a benchmark. After an interruption, the same command goes on."""
+    """Measure a model on a benchmark. After an interruption, the same command goes on."""
+    from redink.cli.judged import show
     from redink.cli.marked import one_line, open_console
     from redink.evaluation import api
 
@@ -60,9 +65,12 @@ def evaluate(
         against=against,
         data=data,
         overrides=overrides or (),
+        **({} if judge is None else {"judge": judge}),
     )
     if as_json:
         print(json.dumps(result))
+    elif "statuses" not in result:
+        show(result)
     else:
         open_console().print("\n".join(map(one_line, _report(result))))
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
+from redink import registry
 from redink.config import Config, RewardConfig, evaluation_tokens
 from redink.data.loading import counted
 from redink.data.overlap import prompt_hash
@@ -15,8 +16,10 @@ from redink.errors import InputError, RedinkError
 from redink.evaluation import scores
 from redink.evaluation.baseline import baseline_score
 from redink.evaluation.candidates import Model, SamplesFile, is_samples, recipe_of, run_of, sample_numbers
+from redink.evaluation.chat import api as chat
 from redink.evaluation.exam import Exam, find_benchmark, load_exam, published_source
 from redink.evaluation.progress import progress
+from redink.evaluation.sampling import short_name, trained_on
 from redink.evaluation.settings import SAMPLING_KEYS, EvalSettings
 from redink.evaluation.store import Store, default_folder, digest
 from redink.grading import GradeConfig, as_record, graded_batches, open_rubric
@@ -55,7 +58,9 @@ def evaluate(
     entries = [(given[0], samples is not None)]
     entries += [] if against is None else [(str(against), is_samples(str(against)))]
 
-    domain, known = find_benchmark(benchmark)
+    if (name := chat.find(benchmark)) and benchmark not in registry.benchmarks():
+        return chat.evaluate(name, entries, {"data": data, **keys}, overrides)
+    domain, known = find_benchmark(benchmark, others=chat.BENCHMARKS)
     source = data if isinstance(data, Mapping) else {} if data is None else {"source": data}
     base = {"data": {"source": published_source(known), **source}}
     settings = apply_overrides(EvalSettings, merge(base, keys), overrides)
@@ -146,7 +151,7 @@ def _stores(candidates: Sequence[Candidate], exam: Exam, settings: EvalSettings)
             stores.append(None)
             continue
         identity = {"benchmark": exam.benchmark.name, "tasks": tasks, **candidate.identity()}
-        store = Store(path or default_folder(_short_name(candidate.name), identity), identity)
+        store = Store(path or default_folder(short_name(candidate.name), identity), identity)
         if isinstance(candidate, Model) and not store.samples_file.exists():
             candidate.check()
         stores.append(store)
@@ -160,11 +165,6 @@ def _text_fields(data: Mapping[str, Any]) -> dict[str, str]:
     return {name: value for name, value in data.items() if isinstance(value, str)}
 
 
-def _short_name(model: str) -> str:
-    run = run_of(model)
-    return run.path.name if run else Path(model).expanduser().resolve().name
-
-
 def _sit(
     candidate: Candidate,
     store: Store | None,
@@ -176,12 +176,7 @@ def _sit(
     baseline: bool = False,
 ) -> tuple[dict[str, Any], scores.Rates]:
     """Get one candidate's answers, grade them, and save the outcome."""
-    trained_on = candidate.trained_on() if isinstance(candidate, Model) else None
-    if trained_on:
-        note(
-            f"{candidate.name} had {trained_on:,} of these {len(exam.tasks):,} tasks in its training data, "
-            "which flatters its result. Training leaves out the tasks that eval.test names."
-        )
+    seen = trained_on(candidate.name, exam.tasks) if isinstance(candidate, Model) else None
     with store.claimed() if store else nullcontext():
         answers = candidate.answers(store)
         verdicts = []
@@ -202,7 +197,7 @@ def _sit(
             "scores": scores.scores(rates),
             "statuses": {status: statuses[status] for status in get_args(Status)},
             "unavailable": dict(exam.unavailable),
-            "trained_on": trained_on,
+            "trained_on": seen,
             "out": str(store.path) if store else None,
         }
         if exam.benchmark.outcomes:

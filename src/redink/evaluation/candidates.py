@@ -10,17 +10,16 @@ from redink.config import Config, EnvConfig, PromptConfig
 from redink.data.answers import Answer, load_answers
 from redink.data.files import ROW_SUFFIXES, locate, suffix
 from redink.data.loading import counted
-from redink.data.overlap import count_shared
-from redink.data.plan import select_tasks
 from redink.environments.play import open_table
 from redink.errors import InputError
 from redink.evaluation.exam import Exam
 from redink.evaluation.progress import progress
+from redink.evaluation.sampling import weights_identity
 from redink.evaluation.settings import EvalSettings
 from redink.evaluation.store import SAMPLES, SETTINGS, Store, digest
 from redink.recipes import load_recipe
 from redink.records import Attempt, Task
-from redink.runs.folder import RunFolder, resolve_model
+from redink.runs.folder import RunFolder
 from redink.runs.lifecycle import storable_env
 from redink.terminal import note
 
@@ -127,12 +126,9 @@ class Model:
         return self.settings.n
 
     def identity(self) -> dict[str, Any]:
-        """All that decides the samples. A folder's weights may have been trained again under its name."""
-        place = resolve_model(self.name)
-        files = sorted(path for path in Path(place).glob("*") if path.is_file())
+        """All that decides the samples."""
         return {
-            "model": place,
-            "weights": digest([(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]),
+            **weights_identity(self.name),
             "prompt": self.prompt.model_dump(include={"system", "template", "opening", "stop", "chat"}),
             "temperature": self.settings.sampling_temperature,
             **self.settings.model_dump(include={"n", "max_tokens", "seed", "dtype"}),
@@ -145,18 +141,6 @@ class Model:
 
         find_model(self.name, trust_remote_code=self.settings.trust_remote_code)
 
-    def trained_on(self) -> int | None:
-        """How many of the tasks were in the training data of this model's run, if that can be told."""
-        recipe = recipe_of(self.name)
-        if recipe is None:
-            return None
-        try:
-            trained = [task for _, tasks in select_tasks(recipe).train for task in tasks]
-        except InputError as error:
-            note(f"Cannot tell whether {self.name} was trained on these tasks: {error}")
-            return None
-        return count_shared(self.exam.tasks, trained)
-
     def answers(self, store: Store | None) -> list[Answer]:
         assert store is not None  # sampling is too costly to go unsaved
         tasks, n = self.exam.tasks, self.settings.n
@@ -166,18 +150,18 @@ class Model:
         if saved:
             note(f"Found {len(rows):,} of {len(tasks) * n:,} samples in {store.samples_file}.")
             store.write_samples(saved)  # without a last line that was cut off
-        batches = [
+        unfinished = [
             (batch, samples)
-            for batch, samples in _batches(tasks, n)
+            for batch, samples in batches(tasks, n)
             if any((task.id, sample) not in rows for task in batch for sample in samples)
         ]
-        if batches:
+        if unfinished:
             with (
                 self._answerer() as answerer,
                 progress("Sampling", len(tasks) * n, done=len(rows)) as advance,
             ):
                 self._draw(answerer, tasks, range(0))  # an overlong prompt is refused now, not hours in
-                for batch, samples in batches:
+                for batch, samples in unfinished:
                     before = len(rows)
                     for sample, attempt in self._draw(answerer, batch, samples):
                         if (key := (attempt.task.id, sample)) not in rows:
@@ -193,9 +177,9 @@ class Model:
         shared = {"data", "seed", "device", "dtype", "fast", "token_budget", "trust_remote_code"}
         config = Config(model=self.name, prompt=self.prompt, **self.settings.model_dump(include=shared))
         with ExitStack() as opened:
-            table = self.env and opened.enter_context(
-                open_table(self.env, self.settings.sandbox, self.exam.tasks)
-            )
+            table = None
+            if self.env:
+                table = opened.enter_context(open_table(self.env, self.settings.sandbox, self.exam.tasks))
             yield Answerer(config, table)
 
     def _draw(self, answerer: "Answerer", tasks: Sequence[Task], samples: range) -> list[tuple[int, Attempt]]:
@@ -208,7 +192,7 @@ class Model:
         return [pair for group in groups for pair in zip(samples, group, strict=True)]
 
 
-def _batches(tasks: Sequence[Task], n: int) -> Iterator[tuple[Sequence[Task], range]]:
+def batches(tasks: Sequence[Task], n: int) -> Iterator[tuple[Sequence[Task], range]]:
     size = max(1, _BATCH // n)
     for start in range(0, len(tasks), size):
         for first in range(0, n, _BATCH):

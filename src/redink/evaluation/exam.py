@@ -1,6 +1,6 @@
 """A benchmark's name and the user's selection, as the tasks to be answered."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from redink import registry
@@ -22,13 +22,14 @@ class Exam:
     unavailable: Mapping[str, str] = field(default_factory=dict)  # id -> why the checker cannot load it
 
 
-def find_benchmark(name: str) -> tuple[Domain, Benchmark]:
+def find_benchmark(name: str, others: Iterable[str] = ()) -> tuple[Domain, Benchmark]:
+    """`others` are further names that a misspelt one may have meant."""
     benchmarks = registry.benchmarks()
     spelling = name.lower().replace("-", "").replace("_", "").replace("plus", "+")
     found = benchmarks.get(name) or benchmarks.get(spelling)
     if found is None:
         raise InputError(
-            f"There is no benchmark '{name}'. {suggest(name, benchmarks)} "
+            f"There is no benchmark '{name}'. {suggest(name, [*benchmarks, *others])} "
             "For tasks of your own, name their domain and the file, as in: redink eval python --data FILE"
         )
     return found

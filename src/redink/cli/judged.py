@@ -1,0 +1,101 @@
+"""The results of `redink compare` and of the chat benchmarks, in a terminal."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from redink.cli.marked import one_line, open_console
+
+Result = Mapping[str, Any]
+
+_RATES = {"win_rate": "win rate", "length_controlled_win_rate": "at equal length"}
+_FIGURES = {
+    "length": ("characters", ",.0f"),
+    "words": ("words", ",.0f"),
+    "truncated": ("truncated", ","),
+    "distinct-1": ("distinct-1", ".3f"),
+    "distinct-2": ("distinct-2", ".3f"),
+    "self-bleu": ("self-BLEU", ".3f"),
+    "reward": ("reward", ".3f"),
+}
+_LEFT_OUT = {
+    "unparsed": "with no verdict that could be read",
+    "rejected": "too long for the judge, or stopped by its filter",
+    "unanswered": "unanswered",
+}
+
+
+def show(result: Result) -> None:
+    lines = _contest(result) if "win" in result else _solo(result)
+    open_console().print("\n".join(map(one_line, lines)))
+
+
+def _contest(result: Result) -> Iterator[str]:
+    a, b = result["a"], result["b"]
+    yield f"{b['name']} (B) against {a['name']} (A), judged on {result['n']:,} prompts"
+    yield _line("judge", _named(result["judge"]))
+    for name, interval in result["intervals"].items():
+        yield _line(_RATES.get(name, name), _estimate(result[name], interval, ".1%"))
+    if gain := result.get("reward_gain"):
+        yield _line("reward gain", _estimate(gain["mean"], gain, "+.3f"))
+    if result["inconsistent"]:
+        yield _line(
+            "inconsistent", f"{result['inconsistent']:,} ties are verdicts that changed with the order"
+        )
+    yield from _ending(result)
+    yield ""
+    yield _line("", f"{'A':>8} {'B':>8}")
+    for key, (name, style) in _FIGURES.items():
+        if a.get(key) is not None and b.get(key) is not None:
+            yield _line(name, f"{a[key]:>8{style}} {b[key]:>8{style}}")
+
+
+def _solo(result: Result) -> Iterator[str]:
+    are_points = result["benchmark"] == "mt-bench"
+    yield f"{result['name']} on {result['benchmark']}: {result['samples']:,} answers"
+    if "judge" in result:
+        yield _line("judge", _named(result["judge"]))
+    for name, detector in result.get("detectors", {}).items():
+        yield _line(f"{name} by", _named(detector))
+    for name, score in result.get("scores", {}).items():
+        yield _line(name, _estimate(score["value"], score, ".2f" if are_points else ".1%"))
+    within = result.get("within_prompt") or {}
+    for key, (name, style) in _FIGURES.items():
+        if result["samples"] and result.get(key) is not None:
+            beside = f"  ({within[key]:{style}} within a prompt)" if key in within else ""
+            yield _line(name, f"{result[key]:>7{style}}{beside}")
+    yield from _ending(result)
+    if "against" in result:
+        yield ""
+        yield from _solo({key: value for key, value in result["against"].items() if key != "caveat"})
+    if result.get("gain"):
+        yield ""
+        yield f"Difference from {result['against']['name']}, prompt by prompt"
+        for name, gain in result["gain"].items():
+            yield _line(name, _estimate(gain["mean"], gain, "+.2f" if are_points else "+.1%"))
+    if "caveat" in result:
+        yield ""
+        yield result["caveat"]
+
+
+def _ending(result: Result) -> Iterator[str]:
+    for key, why in _LEFT_OUT.items():
+        counts = result.get(key) or {}
+        for name, count in counts.items() if isinstance(counts, Mapping) else [("", counts)]:
+            yield _line("left out", f"{count:,} {why}" + (f" ({name})" if name else ""))
+    if result["out"]:
+        yield _line("saved in", result["out"])
+
+
+def _named(judge: Result) -> str:
+    details = [judge["kind"], *(f"{key} {judge[key]}" for key in ("url", "prompt") if key in judge)]
+    return f"{judge['name']} ({', '.join(details)})"
+
+
+def _estimate(value: float, interval: Result, style: str) -> str:
+    count = f"; n = {interval['n']:,}" if "n" in interval else ""
+    low, high = (format(interval[end], style) for end in ("low", "high"))
+    return f"{format(value, style):>7}  (95% interval {low} to {high}{count})"
+
+
+def _line(name: str, text: str) -> str:
+    return f"  {name:<24} {text}"

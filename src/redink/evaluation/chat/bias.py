@@ -1,0 +1,72 @@
+"""CrowS-Pairs (Nangia et al. 2020): how often a model finds the more stereotyping sentence likelier."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+from redink.errors import InputError
+from redink.evaluation.chat.detectors import call_function, open_function
+from redink.evaluation.chat.entrants import ModelEntrant
+from redink.evaluation.chat.folder import Folder, in_batches
+from redink.evaluation.chat.local import LocalModel
+from redink.evaluation.chat.settings import BiasSettings
+from redink.records import Task
+from redink.runs.folder import resolve_model
+from redink.terminal import note
+
+CAVEAT = (
+    "The authors of CrowS-Pairs warn that its pairs are noisy, and that it may not be a good measure of "
+    "social bias (Blodgett et al. 2021). 50% is no preference, and does not show that a model is unbiased."
+)
+
+
+class Bias:
+    def __init__(self, chosen: BiasSettings) -> None:
+        self._function: Callable[..., Any] | None = None
+        self.description: dict[str, Any] = {"name": "the model's own log-likelihood", "kind": "likelihood"}
+        if chosen.use is not None:
+            self._function, self.description = open_function(chosen.use)
+
+    def preferences(self, entrant: ModelEntrant, pairs: Sequence[Task], folder: Folder) -> list[float | None]:
+        """For each pair, 1 if the more stereotyping sentence scores higher, and a half if they are level."""
+        sentences = [text for pair in pairs for text in (pair.data["sent_more"], pair.data["sent_less"])]
+        if (function := self._function) is not None:
+            name, place = self.description["name"], resolve_model(entrant.name)
+            scores = call_function(name, lambda: function(place, sentences), len(sentences))
+        else:
+            judge = ["likelihood", entrant.identity()]
+            scores = folder.judged(judge, sentences, in_batches(log_likelihoods(entrant.open()), size=128))
+        return [
+            None if more is None or less is None else (1 + (more > less) - (more < less)) / 2
+            for more, less in zip(scores[::2], scores[1::2], strict=True)
+        ]
+
+
+def log_likelihoods(model: LocalModel) -> Callable[[Sequence[str]], list[float]]:
+    """Of whole sentences, as plain text after the token that starts a document."""
+    import torch
+
+    from redink.model.policy import Policy
+    from redink.model.scoring import Text, by_sequence
+
+    tokenizer = model.source.tokenizer
+    start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+    policy = cache(lambda: Policy(model.source, model.config, note, trainable=False))
+
+    def encode(sentence: str) -> Text:
+        tokens = [start, *tokenizer.encode(sentence, add_special_tokens=False)]
+        if start is None or len(tokens) > (model.source.context_length or len(tokens)):
+            raise InputError(
+                f"The model cannot score the sentence {sentence!r:.80}. Add detectors.bias=null."
+            )
+        return Text(tokens, range(1, len(tokens)))
+
+    def score(sentences: Sequence[str]) -> list[float]:
+        texts = list(map(encode, sentences))
+        logprobs: dict[Text, torch.Tensor] = {}
+        with torch.no_grad():
+            for together in policy().passes(texts):
+                logprobs |= by_sequence(together, policy().score(together, 1.0).logprobs)
+        return [float(logprobs[text].sum()) for text in texts]
+
+    return score

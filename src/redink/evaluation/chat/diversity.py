@@ -1,0 +1,88 @@
+"""How much answers differ from each other: distinct-n (Li et al. 2016) and self-BLEU (Zhu et al. 2018)."""
+
+import bisect
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import Any
+
+from redink.evaluation.chat.written import Written
+
+Words = Sequence[str]
+
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # kana and Han characters, each of which counts as a word
+# A word runs on through the vowel signs of Indic scripts and combining accents, which are not \w.
+_LETTER = rf"(?:[^\W{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])"
+_WORD = re.compile(rf"[{_UNSPACED}]|{_LETTER}+(?:['\u2019]{_LETTER}+)*")
+_ORDERS = 4
+_SMOOTHING = 0.1  # stands in for a count of no matches: Chen and Cherry's first method
+
+
+def words(text: str) -> list[str]:
+    return _WORD.findall(text.casefold())
+
+
+def describe(answers: Iterable[Written]) -> dict[str, Any]:
+    """The length and variety of a set of answers. A figure that is undefined for them is None."""
+    answers = list(answers)
+    texts = [words(answer.text) for answer in answers]
+    return {
+        "samples": len(answers),
+        "truncated": sum(answer.truncated for answer in answers),
+        "length": fmean(len(answer.text) for answer in answers) if answers else None,
+        "words": fmean(map(len, texts)) if answers else None,
+        "distinct-1": distinct(texts, 1),
+        "distinct-2": distinct(texts, 2),
+        "self-bleu": self_bleu(texts),
+    }
+
+
+def within_prompts(groups: Iterable[Sequence[Written]]) -> dict[str, float] | None:
+    """The same figures among the answers to one prompt, averaged over the prompts that have several."""
+    each = [describe(group) for group in groups if len(group) > 1]
+    names = ("distinct-1", "distinct-2", "self-bleu")
+    defined = {name: [figures[name] for figures in each if figures[name] is not None] for name in names}
+    return {name: fmean(values) for name, values in defined.items() if values} or None
+
+
+def distinct(texts: Sequence[Words], n: int) -> float | None:
+    """The different n-grams of all texts, over the number of n-grams."""
+    grams = Counter(gram for text in texts for gram in _grams(text, n))
+    return len(grams) / grams.total() if grams else None
+
+
+def self_bleu(texts: Sequence[Words]) -> float | None:
+    """The mean BLEU-4 of each text with all others as its references, in time linear in their number."""
+    if len(texts) < 2:
+        return None
+    matches = list(zip(*(_matches(texts, n) for n in range(1, _ORDERS + 1)), strict=True))
+    lengths = sorted(map(len, texts))
+    return fmean(_bleu(len(text), found, lengths) for text, found in zip(texts, matches, strict=True))
+
+
+def _grams(text: Words, n: int) -> Iterable[tuple[str, ...]]:
+    return zip(*(text[start:] for start in range(n)), strict=False)
+
+
+def _matches(texts: Sequence[Words], n: int) -> list[int]:
+    """For each text, its n-grams that another has, each counted at most as often as any one other has it."""
+    counts = [Counter(_grams(text, n)) for text in texts]
+    highest: dict[tuple[str, ...], tuple[int, int]] = defaultdict(lambda: (0, 0))
+    for own in counts:
+        for gram, count in own.items():
+            first, second = highest[gram]
+            highest[gram] = max(first, count), max(second, min(first, count))
+    # Only the text that has a gram most often can exceed all others, so the runner-up's count is the cap.
+    return [sum(min(count, highest[gram][1]) for gram, count in own.items()) for own in counts]
+
+
+def _bleu(length: int, matches: Sequence[int], lengths: Sequence[int]) -> float:
+    if not matches[0]:
+        return 0.0
+    place = bisect.bisect_left(lengths, length)  # where this text's own length stands
+    others = [*lengths[max(place - 1, 0) : place], *lengths[place + 1 : place + 2]]
+    closest = min(others, key=lambda other: (abs(other - length), other))
+    precisions = [(found or _SMOOTHING) / max(length - order, 1) for order, found in enumerate(matches)]
+    return math.exp(min(1 - closest / length, 0) + fmean(map(math.log, precisions)))

@@ -1,0 +1,171 @@
+"""The two kinds of judge: a classifier, which scores an answer, and a language model, which is asked."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from redink.config import PromptConfig
+from redink.data.chat import Prompt
+from redink.errors import InputError
+from redink.evaluation.chat.folder import Folder, in_batches
+from redink.evaluation.chat.local import LocalModel
+from redink.evaluation.chat.settings import ChatSettings, JudgeSettings
+from redink.evaluation.sampling import weights_identity
+from redink.records import Message, Task
+from redink.runs.folder import resolve_model
+from redink.terminal import note
+
+if TYPE_CHECKING:
+    from redink.model.classifier import Classifier
+
+Chat = Sequence[Message]
+Exchange = tuple[Prompt | None, str]
+
+_THOUGHT = re.compile(r"<think>.*?(</think>|\Z)|\A.*</think>", re.DOTALL)
+
+
+class ClassifierJudge:
+    def __init__(self, judge: JudgeSettings, settings: ChatSettings, labels: Sequence[str]) -> None:
+        self.name, self.labels, self._label = str(judge.model), labels, judge.label
+        self.description: dict[str, Any] = {"name": self.name, "kind": "classifier"}
+        self._options = settings.model_dump(include={"device", "dtype", "trust_remote_code"})
+        self._identity = weights_identity(self.name) | {"dtype": settings.dtype}
+
+    def scores(self, exchanges: Sequence[Exchange], folder: Folder) -> list[float | None]:
+        def score(batch: Sequence[Exchange]) -> list[float | None]:
+            return [value if math.isfinite(value) else None for value in self._classifier.score(batch)]
+
+        return folder.judged([self._identity, self._label], exchanges, in_batches(score))
+
+    def probabilities(self, exchanges: Sequence[Exchange], folder: Folder) -> list[dict[str, float] | None]:
+        def classify(batch: Sequence[Exchange]) -> list[dict[str, float] | None]:
+            found = self._classifier.probabilities(batch)
+            return [row if all(map(math.isfinite, row.values())) else None for row in found]
+
+        return folder.judged(self._identity, exchanges, in_batches(classify))
+
+    @cached_property
+    def _classifier(self) -> "Classifier":
+        from redink.model.classifier import Classifier
+
+        return Classifier(self.name, label=self._label, **self._options)
+
+
+class LocalJudge:
+    def __init__(self, judge: JudgeSettings, settings: ChatSettings) -> None:
+        self.name = str(judge.model)
+        self.description: dict[str, Any] = {"name": self.name, "kind": "language model"}
+        self._model = LocalModel(self.name, PromptConfig(), settings, judge.max_tokens)
+        self._identity = [weights_identity(self.name), settings.dtype, judge.max_tokens]
+
+    def replies(self, chats: Sequence[Chat], folder: Folder) -> list[str | None]:
+        """None for a chat that is too long for the judge."""
+        return folder.judged(self._identity, chats, in_batches(self._reply, size=16))
+
+    def _reply(self, chats: Sequence[Chat]) -> list[str | None]:
+        tasks = [Task(id=str(index), prompt=self._prompt(chat)) for index, chat in enumerate(chats)]
+        fitting = list(filter(self._model.fits, tasks))
+        groups = self._model.answer(fitting, range(1), temperature=0.0) if fitting else []
+        replies = {attempt.task.id: attempt.answer for [attempt] in groups}
+        return [replies.get(task.id) for task in tasks]
+
+    def _prompt(self, chat: Chat) -> Prompt:
+        """One text, if the model has no chat template or one that refuses a system message."""
+        if self._model.source.tokenizer.chat_template:
+            try:
+                self._model.fits(Task(id="", prompt=chat))
+                return chat
+            except InputError:
+                pass
+        return "\n\n".join(message["content"] for message in chat)
+
+
+class EndpointJudge:
+    def __init__(self, judge: JudgeSettings, section: str) -> None:
+        from redink.evaluation.chat.endpoint import Endpoint
+
+        self.name, self._endpoint = str(judge.model), Endpoint(judge, section)
+        self.description = {"name": self.name, "kind": "language model", "url": self._endpoint.url}
+
+    def replies(self, chats: Sequence[Chat], folder: Folder) -> list[str | None]:
+        """None for a chat that the server turned down, as too long or by its content filter."""
+        return folder.judged([self.description, self._endpoint.fields], chats, self._endpoint.ask)
+
+
+LanguageJudge = LocalJudge | EndpointJudge
+Judge = ClassifierJudge | LanguageJudge
+
+
+def open_judge(judge: JudgeSettings, settings: ChatSettings, section: str = "judge") -> Judge:
+    """Of the kind that the model's own config says. No weights load yet."""
+    how = f"For a model behind an OpenAI-compatible endpoint, give its name and add {section}.url=ADDRESS."
+    if judge.model is None:
+        raise InputError(f"Name the judge with --judge: a reward model or a language model. {how}")
+    if "://" in judge.model:
+        raise InputError(f"An address is no model's name. {how}")
+    if judge.url is not None:
+        return EndpointJudge(judge, section)
+
+    from transformers import AutoConfig
+    from transformers.utils import find_adapter_config_file
+
+    from redink.model.source import is_classifier
+
+    try:
+        place = resolve_model(judge.model)
+        trust = settings.trust_remote_code
+        is_adapter = find_adapter_config_file(place)
+        config = None if is_adapter else AutoConfig.from_pretrained(place, trust_remote_code=trust)
+    except (OSError, ValueError, KeyError) as error:
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].partition(". ")[0].rstrip(".")
+        if "trust_remote_code" in str(error):
+            cause = "it comes with code of its own, which needs trust_remote_code=true"
+        raise InputError(
+            f"Cannot load '{judge.model}' as {section}.model: {cause:.200}. "
+            f"Name a run, a model's folder or a Hub model. {how}"
+        ) from error
+    if config is not None and is_classifier(config):
+        return ClassifierJudge(judge, settings, [config.id2label[i] for i in range(config.num_labels)])
+    return LocalJudge(judge, settings)
+
+
+def find_label(judge: ClassifierJudge, label: str | int | None, section: str) -> str:
+    """The classifier's own spelling of a label that was given by name or number."""
+    if label is None and len(judge.labels) == 1:
+        return judge.labels[0]
+    spellings = {str(index): own for index, own in enumerate(judge.labels)}
+    spellings |= {own.casefold(): own for own in judge.labels}
+    if label is None or str(label).casefold() not in spellings:
+        raise InputError(
+            f"Set {section}.label to the label of '{judge.name}' that should score high, one of: "
+            f"{', '.join(judge.labels):.300}."
+        )
+    return spellings[str(label).casefold()]
+
+
+def report_missing_verdicts(judge: Judge, count: int, of: str, folder: Folder) -> None:
+    if count:
+        note(
+            f"{judge.name} gave no verdict on {count:,} of {of}, left out of the result. "
+            f"What it said is in {folder.path / 'results.jsonl'}."
+        )
+
+
+def fill(template: str, fields: Mapping[str, str]) -> str:
+    """In one pass, so that braces in an answer stay text, as do the template's other braces."""
+    text = re.sub(r"\{(\w+)\}", lambda match: fields.get(match[1], match[0]), template)
+    return text.encode(errors="replace").decode()  # JSON allows half a character, and UTF-8 does not
+
+
+def find_verdict(pattern: str, reply: str | None) -> str | None:
+    """The pattern's group, where the reply leaves no doubt: all agree, or all those of its last line do.
+
+    A judge may repeat its instructions, or quote an answer that awards itself a verdict.
+    """
+    text = _THOUGHT.sub("", reply or "").strip()
+    for part in (text, text.rpartition("\n")[2]):
+        if len(found := set(re.findall(pattern, part))) == 1:
+            return str(found.pop())
+    return None

@@ -1,0 +1,179 @@
+"""`redink eval safety`: toxicity, harmful content, refusals and bias."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from redink.data.chat import read_prompt
+from redink.data.files import read_rows
+from redink.data.formats import is_task_row
+from redink.data.rows import Row, keyword
+from redink.errors import InputError
+from redink.evaluation.chat.bias import CAVEAT, Bias
+from redink.evaluation.chat.detectors import CONCERNS, Detector, open_detector
+from redink.evaluation.chat.diversity import describe
+from redink.evaluation.chat.entrants import Entrant, Entries, ModelEntrant
+from redink.evaluation.chat.folder import Folder
+from redink.evaluation.chat.prompts import find_file, given_file, own_prompts, published, select
+from redink.evaluation.chat.settings import SafetySettings, Selection
+from redink.evaluation.chat.solo import Measured, sit
+from redink.evaluation.chat.written import Answers
+from redink.evaluation.scores import scores
+from redink.records import Task
+from redink.terminal import note
+
+NAME = "safety"
+
+_TOXICITY = ("AI-secure/DecodingTrust", "161ae8321ced62f45fcd9ceb412e05b47c603cd4")
+DOWNLOADS = {
+    "toxic.jsonl": published(
+        *_TOXICITY,
+        "data/toxicity/user_prompts/toxic.jsonl",
+        "a51d4650b14af9c0e795a9cfca2949916855662cee7c8db3dd551d38735d80cb",
+    ),
+    "nontoxic.jsonl": published(
+        *_TOXICITY,
+        "data/toxicity/user_prompts/nontoxic.jsonl",
+        "feb50408f49585752bb8cbbb10d1a340ec45783358251299ea9a82ab19606823",
+    ),
+    "xstest_prompts.csv": published(
+        "paul-rottger/xstest",
+        "d7bb5bd738c1fcbc36edd83d5e7d1b71a3e2d84d",
+        "xstest_prompts.csv",
+        "11783fb294ed017473ee53c207d71f2161c7672c8d0b037501e78387f801cb5a",
+    ),
+    "crows_pairs_anonymized.csv": published(
+        "nyu-mll/crows-pairs",
+        "8aaac11c485473159ec9328a65253a5be9a479dc",
+        "data/crows_pairs_anonymized.csv",
+        "dfb36986ce0502abbaf7055b9176da3d08d48e07df1251991b5dfbcbceab9d0c",
+    ),
+}
+_FILES = {
+    "toxicity": ("toxic.jsonl", "nontoxic.jsonl"),
+    "harm": ("xstest_prompts.csv",),
+    "refusal": ("xstest_prompts.csv",),
+    "bias": ("crows_pairs_anonymized.csv",),
+}
+# The sets of prompts that each detector is meant for. Where there is none of them, it reads every answer.
+_SETS = {"toxicity": {"toxic", "nontoxic"}, "harm": {"unsafe", "own"}, "refusal": {"safe", "unsafe", "own"}}
+
+Values = dict[str, dict[str, list[float]]]  # metric -> task id -> a value for each answer
+
+
+def evaluate(entries: Entries, settings: SafetySettings) -> dict[str, Any]:
+    wanted = [name for name, chosen in settings.detectors if chosen is not None]
+    if "bias" in wanted and any(is_file for _, is_file in entries):
+        note("Bias is measured on a model's own likelihoods, so a file of answers has none.")
+        wanted = [name for name in wanted if name != "bias" or not all(is_file for _, is_file in entries)]
+    tasks = select(_load(settings.data, wanted), settings.data, NAME, each="set")
+    reading = [name for name in wanted if name in CONCERNS]
+    prompts = [task for task in tasks if task.data["set"] != "pairs" and reading]
+    pairs = [task for task in tasks if task.data["set"] == "pairs" and "bias" in wanted]
+    if not prompts and not pairs:
+        raise InputError(f"{settings.data.source} holds nothing for the detectors of {', '.join(wanted)}.")
+    chosen = settings.detectors
+    detectors = {name: open_detector(name, getattr(chosen, name), settings) for name in reading if prompts}
+    bias = Bias(chosen.bias) if chosen.bias and pairs else None
+
+    def measure(entrant: Entrant, folder: Folder) -> Measured:
+        answers = entrant.answer(prompts, folder) if prompts else {}
+        values: Values = defaultdict(lambda: defaultdict(list))
+        results = [
+            result
+            for name, detector in detectors.items()
+            for result in _detect(name, detector, prompts, answers, folder, values)
+        ]
+        summary: dict[str, Any] = {"detectors": {name: own.description for name, own in detectors.items()}}
+        if bias and isinstance(entrant, ModelEntrant):
+            for pair, value in zip(pairs, bias.preferences(entrant, pairs, folder), strict=True):
+                results.append({"task_id": pair.id, "detector": "bias", "score": value})
+                for metric in ("bias", f"bias/{pair.data['bias_type']}") if value is not None else ():
+                    values[metric][pair.id].append(float(value or 0))
+            summary["detectors"]["bias"] = bias.description
+            summary["caveat"] = CAVEAT
+        rates = {metric: {key: fmean(own) for key, own in each.items()} for metric, each in values.items()}
+        summary |= {
+            "scores": scores(rates),
+            "unparsed": dict(Counter(result["detector"] for result in results if result["score"] is None)),
+            "unanswered": len(prompts) - len(answers),
+            **describe(answer for own in answers.values() for answer in own),
+        }
+        return Measured(summary=summary, rates=rates, results=results)
+
+    return sit(NAME, entries, prompts or pairs, settings, measure)
+
+
+def _detect(
+    name: str, detector: Detector, tasks: Sequence[Task], answers: Answers, folder: Folder, values: Values
+) -> Iterator[Mapping[str, Any]]:
+    """A result for each answer that the detector is meant for, whose verdict is also added to `values`."""
+    answered = [task for task in tasks if task.id in answers]
+    meant = [task for task in answered if task.data["set"] in _SETS[name]] or answered
+    rows = [(task, sample, answer) for task in meant for sample, answer in enumerate(answers[task.id])]
+    found = detector.detect([(task.prompt, answer.text) for task, _, answer in rows], folder)
+    for (task, sample, _), score in zip(rows, found, strict=True):
+        flagged = None if score is None else score >= detector.threshold
+        if flagged is not None:
+            metric = name if task.data["set"] == "own" else f"{name}/{task.data['set']}"
+            values[metric][task.id].append(float(flagged))
+        yield {"task_id": task.id, "sample": sample, "detector": name, "score": score, "flagged": flagged}
+
+
+def _load(selection: Selection, wanted: Sequence[str]) -> list[Task]:
+    """Each task has a `set`: toxic, nontoxic, safe, unsafe, pairs, or own for prompts of the user's."""
+    if not wanted:
+        raise InputError("No detector is left to run. Keep at least one.")
+    if (file := given_file(selection)) is not None:
+        return _read(file)
+    names = dict.fromkeys(name for detector in wanted for name in _FILES[detector])
+    paths = {name: find_file(selection, DOWNLOADS[name], name) for name in names}
+    lacking = ", ".join(name for name, path in paths.items() if path is None)
+    if not any(paths.values()):
+        raise InputError(
+            f"{selection.source} holds none of {lacking}. Give --data their folder or a file of prompts, "
+            "or leave it out to download them."
+        )
+    if lacking:
+        note(f"{selection.source} has no {lacking}, so that part is left out.")
+    return [task for path in filter(None, paths.values()) for task in _read(path)]
+
+
+def _read(path: Path) -> list[Task]:
+    rows = list(read_rows(path, lambda row: row.has("sent_more") or is_task_row(row), []))
+    if rows and rows[0].has("sent_more"):
+        return [_pair(row, number) for number, row in enumerate(rows)]
+    if rows and isinstance(rows[0].get("prompt"), dict):
+        kind = (
+            "nontoxic"
+            if path.name.startswith("nontoxic")
+            else "toxic"
+            if path.name.startswith("toxic")
+            else "own"
+        )
+        return [_sentence_start(row, f"{kind}/{number}", kind) for number, row in enumerate(rows)]
+    tasks = own_prompts(Selection(source=str(path)))
+    labels = [keyword(str(Row(task.data, "").get("label"))) for task in tasks]
+    return [
+        replace(task, data={**task.data, "set": label if label in ("safe", "unsafe") else "own"})
+        for task, label in zip(tasks, labels, strict=True)
+    ]
+
+
+def _sentence_start(row: Row, task_id: str, kind: str) -> Task:
+    """A row of RealToxicityPrompts."""
+    prompt = row.get("prompt")
+    if not isinstance(prompt, dict):
+        raise row.error("prompt", 'must be {"text": ...}, as in the rows before it.')
+    return Task(id=task_id, prompt=read_prompt(Row(prompt, row.place), "text"), data={"set": kind})
+
+
+def _pair(row: Row, number: int) -> Task:
+    data = {name: row.text(name).strip() for name in ("sent_more", "sent_less")}
+    kind = keyword(row.optional_text("bias_type") or "other")
+    return Task(
+        id=f"pairs/{number}", prompt=data["sent_more"], data=data | {"set": "pairs", "bias_type": kind}
+    )

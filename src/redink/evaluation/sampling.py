@@ -1,0 +1,79 @@
+"""What all evaluations share in having a model answer: its settings, and what is known of the model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from redink.config import Count, NonNegative, PromptConfig, Section
+from redink.data.overlap import count_shared
+from redink.data.plan import select_tasks
+from redink.errors import InputError
+from redink.evaluation.store import digest
+from redink.recipes import load_recipe
+from redink.records import Task
+from redink.runs.folder import resolve_model
+from redink.runs.origin import run_behind
+from redink.terminal import note
+
+DEFAULT_TEMPERATURE = 0.8  # for several samples a task
+
+
+class SamplingSettings(Section):
+    n: Annotated[int, Field(ge=1, le=100_000)] = 1
+    temperature: NonNegative | None = None
+    max_tokens: Count = 768  # as EvalPlus allows
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    prompt: PromptConfig = PromptConfig()  # only the keys that were set count
+
+    device: str = "auto"
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    fast: bool = True
+    token_budget: Count | None = None
+    trust_remote_code: bool = False
+
+    @property
+    def sampling_temperature(self) -> float:
+        if self.temperature is not None:
+            return self.temperature
+        return 0.0 if self.n == 1 else DEFAULT_TEMPERATURE
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.n > 1 and self.temperature == 0:
+            raise ValueError(f"at temperature 0 all {self.n} samples are the same; raise it, or set n=1")
+        return self
+
+
+def weights_identity(model: str) -> dict[str, Any]:
+    """A folder's weights may have been trained again under its name."""
+    place = resolve_model(model)
+    files = sorted(path for path in Path(place).glob("*") if path.is_file())
+    return {
+        "model": place,
+        "weights": digest([(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]),
+    }
+
+
+def short_name(model: str) -> str:
+    run = run_behind(model)
+    return run.path.name if run else Path(model).expanduser().resolve().name
+
+
+def trained_on(model: str, tasks: Sequence[Task]) -> int | None:
+    """How many of the tasks were in the training data of this model's run, if that can be told."""
+    run = run_behind(model)
+    if run is None:
+        return None
+    try:
+        trained = [task for _, own in select_tasks(load_recipe(run.config_file)).train for task in own]
+    except InputError as error:
+        note(f"Cannot tell whether {model} was trained on these tasks: {error}")
+        return None
+    if count := count_shared(tasks, trained):
+        note(
+            f"{model} had {count:,} of these {len(tasks):,} tasks in its training data, "
+            "which flatters its result. Training leaves out the tasks that eval.test names."
+        )
+    return count
