@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from redink.cli.compare import compare
 from redink.cli.eval import evaluate
 from redink.cli.export import export
 from redink.cli.generate import generate
@@ -22,7 +23,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (train, check, grade, evaluate, tasks, report, generate, export, play, serve):
+for command in (train, check, grade, evaluate, compare, tasks, report, generate, export, play, serve):
     app.command("eval" if command is evaluate else None)(command)
 
 
