@@ -6,6 +6,7 @@ from typing import Any
 
 from redink.config import SandboxConfig
 from redink.domains.rocq import benchmarks, formats
+from redink.environments.protocol import Supply
 from redink.records import Task
 from redink.registry import Domain, Dropped
 
@@ -24,11 +25,18 @@ def _screen(
     return screen(tasks, options, sandbox)
 
 
+def _tactic_by_tactic(options: Mapping[str, Any], sandbox: SandboxConfig) -> Supply:
+    from redink.domains.rocq.environment import make_supply
+
+    return make_supply(options, sandbox)
+
+
 DOMAIN = Domain(
     name="rocq",
     check="proof",
     rewards={"proof": "redink.domains.rocq.reward:ProofVerifier"},
-    recipes={"rocq": Path(__file__).parent / "recipes" / "rocq.yaml"},
+    environments={"rocq": _tactic_by_tactic},
+    recipes={name: Path(__file__).parent / "recipes" / f"{name}.yaml" for name in ("rocq", "rocq-tactics")},
     formats=[formats.FORMAT],
     readers={".v": formats.read_source_file},
     suites={"rocq": _generated_theorems},

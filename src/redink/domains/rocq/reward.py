@@ -2,10 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator, Field
 
@@ -24,6 +24,8 @@ from redink.records import Attempt, Mark, Task, Verdict, fault
 from redink.registry import Dropped
 from redink.verifiers.options import Words, read_options
 from redink.verifiers.protocol import CUT_OFF, Verifier, failed, grade_once_each
+
+T = TypeVar("T")
 
 _PARTIAL = 0.25  # the score that an unfinished proof can approach
 _MESSAGE_CHARS = 1000
@@ -50,6 +52,7 @@ class ProofVerifier(Verifier):
         self._compiler = find_compiler() if self._options.strict else None
         self._confirmer = Confirmer(self._auditor, self._compiler, sandbox)
         self._pool = ProverPool(sandbox, self._options.server, self._options.server_file)
+        self.provers, self.partial = self._pool.size, self._options.partial
 
     def prepare(self, tasks: Sequence[Task]) -> None:
         super().prepare(tasks)
@@ -65,10 +68,23 @@ class ProofVerifier(Verifier):
         theorem_of(task)
 
     def grade(self, attempts: Sequence[Attempt]) -> list[Verdict]:
-        return grade_once_each(attempts, lambda distinct: self._confirm(distinct, self._try_all(distinct)))
+        return grade_once_each(attempts, self._grade)
+
+    def with_prover(self, theorem: Theorem, work: Callable[[Prover], T]) -> T:
+        """Waits for one of the pool's provers, so that no number of callers starts more."""
+        return self._pool.map(lambda prover, _: work(prover), [theorem])[0]
 
     def close(self) -> None:
         self._pool.close()
+
+    def _grade(self, attempts: Sequence[Attempt]) -> list[Verdict]:
+        from redink.domains.rocq.environment import grade_turns  # which is built on this module
+
+        whole = [attempt for attempt in attempts if not attempt.turns]
+        played = [attempt for attempt in attempts if attempt.turns]
+        of_whole = iter(self._confirm(whole, self._try_all(whole)))
+        of_played = iter(grade_turns(self, played) if played else ())
+        return [next(of_played if attempt.turns else of_whole) for attempt in attempts]
 
     def _try_all(self, attempts: Sequence[Attempt]) -> list[Verdict | State]:
         """Each attempt's verdict or, where it has yet to be confirmed, the end of its proof."""
@@ -94,7 +110,7 @@ class ProofVerifier(Verifier):
                 outcomes.append(self._try(prover, prover.start(theorem), attempt))
             except Unavailable as error:
                 message = f"{attempt.task.id} is unavailable, since its statement does not load: {error}"
-                return [fault(_shortened(message))] * len(attempts)
+                return [fault(shortened(message))] * len(attempts)
             except ProverLost as error:
                 outcomes.append(fault(f"task {attempt.task.id}: {error}"))
         return outcomes
@@ -133,8 +149,8 @@ class ProofVerifier(Verifier):
         span = error.span or ((len(script), len(script)) if error.state.goals.all else _whole(script))
         if cut_off and span[1] == len(script) and (error.span is None or not script.endswith(".")):
             return replace(CUT_OFF, score=score)
-        message = _shortened(str(error))
-        verdict = failed("truncated" if cut_off else error.status, message, _blame(offset, span, message))
+        message = shortened(str(error))
+        verdict = failed("truncated" if cut_off else error.status, message, blame(offset, span, message))
         return replace(verdict, score=score)
 
 
@@ -154,19 +170,19 @@ def _after_confirmation(attempt: Attempt, objection: Objection) -> Verdict:
     if isinstance(objection, ProverLost):
         return fault(f"task {attempt.task.id}: {objection}")
     start, script = _script_of(attempt)
-    message = _shortened(objection)
-    return failed("wrong", message, _blame(start, _whole(script), message))
+    message = shortened(objection)
+    return failed("wrong", message, blame(start, _whole(script), message))
 
 
 def _whole(script: str) -> tuple[int, int]:
     return len(script) - len(script.lstrip()), len(script)
 
 
-def _blame(offset: int, span: tuple[int, int], message: str) -> Mark:
+def blame(offset: int, span: tuple[int, int], message: str) -> Mark:
     return Mark(start=offset + span[0], end=offset + span[1], value=-1.0, message=message, source="proof")
 
 
-def _shortened(message: str) -> str:
+def shortened(message: str) -> str:
     """The prover puts the context first, and what went wrong last."""
     message = " ".join(message.split())
     half = _MESSAGE_CHARS // 2
@@ -192,7 +208,7 @@ def screen(tasks: Sequence[Task], options: Mapping[str, Any], sandbox: SandboxCo
         try:
             goal = "\n\n".join(map(str, prover.start(theorems[index]).goals.focused))
         except Unavailable as error:
-            return Dropped(_shortened(str(error)))
+            return Dropped(shortened(str(error)))
         except ProverLost:
             return task  # no fault of the statement's
         return task if task.data.get("goal") else replace(task, data={**task.data, "goal": goal})

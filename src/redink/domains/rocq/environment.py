@@ -1,0 +1,185 @@
+"""The `rocq` environment: a proof written a tactic at a time, with the goals shown after each.
+
+An episode holds only its place in the proof, and borrows a prover for each step, so a few provers serve
+any number of open episodes. A finished script goes to the `proof` reward, which alone decides a pass.
+"""
+
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from redink.config import SandboxConfig
+from redink.data.loading import tasks_from
+from redink.domains.rocq import suite
+from redink.domains.rocq.progress import share_proved
+from redink.domains.rocq.prover import Prover, ProverLost, Rejected, State
+from redink.domains.rocq.reward import ProofOptions, ProofVerifier, blame, shortened, theorem_of
+from redink.domains.rocq.scripts import find_script, read_steps
+from redink.environments.play import replay
+from redink.environments.protocol import Environment, Step, Supply
+from redink.errors import InputError
+from redink.recipes import apply_overrides
+from redink.records import Attempt, Task, Verdict
+from redink.seeds import keyed_generator
+
+Judge = Callable[[Attempt], Verdict]  # of a script that leaves no goal
+
+
+class Tactic(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    tactic: str  # one sentence or several, which stand or fall together
+
+
+class ProofView(BaseModel):
+    theorem: str = ""  # in the first observation only
+    goals: list[str]  # the one in focus comes first
+    unfocused: bool = False  # none is in focus
+    error: str = ""
+
+
+class TacticSupply(Supply):
+    action_type, observation_type = Tactic, ProofView
+
+    def __init__(self, verifier: ProofVerifier, judge: Judge | None = None) -> None:
+        self._verifier = verifier
+        self._judge = judge or (lambda proof: verifier.grade([proof])[0])
+        self.threads = verifier.provers
+
+    def new(self) -> Environment:
+        return TacticEnvironment(self._verifier, self._judge)
+
+    def prepare(self, tasks: Sequence[Task]) -> None:
+        self._verifier.prepare(tasks)
+
+    def close(self) -> None:
+        self._verifier.close()
+
+
+def make_supply(options: Mapping[str, Any], sandbox: SandboxConfig) -> TacticSupply:
+    try:
+        apply_overrides(ProofOptions, options, ())
+    except InputError as error:
+        raise InputError(f"env.options: {error}") from None
+    supply = TacticSupply(ProofVerifier(options, sandbox))
+    try:
+        supply.prepare([_training_task(0)])  # a missing prover is found now, also by a server
+    except BaseException:
+        supply.close()
+        raise
+    return supply
+
+
+def grade_turns(verifier: ProofVerifier, attempts: Sequence[Attempt]) -> list[Verdict]:
+    """Plays them again. Finished proofs are judged afterwards, so that they share an audit and a compiler."""
+    verdicts = replay(TacticSupply(verifier, lambda _: Verdict(score=1.0, passed=True)), attempts)
+    finished = {
+        index: Attempt(task=attempts[index].task, answer=verdict.message, is_program=True)
+        for index, verdict in enumerate(verdicts)
+        if verdict.passed
+    }
+    for index, judged in zip(finished, verifier.grade(list(finished.values())), strict=True):
+        verdicts[index] = replace(judged, marks=())  # they are on the whole script, and not on a turn
+    return verdicts
+
+
+class TacticEnvironment(Environment):
+    def __init__(self, verifier: ProofVerifier, judge: Judge) -> None:
+        self._verifier, self._judge = verifier, judge
+
+    def reset(self, seed: int | None = None, task: Task | None = None) -> Any:
+        self._task = task or _training_task(random.getrandbits(32) if seed is None else seed)
+        theorem = theorem_of(self._task)
+        self._state = self._verifier.with_prover(theorem, lambda prover: prover.start(theorem))
+        self._accepted: list[str] = []
+        self._paid = 0.0
+        return self._view(theorem=self._task.data["code"])
+
+    def step(self, action: Any) -> Step:
+        text = Tactic.model_validate(action).tactic
+        start, end = find_script(text)
+        script = text[start:end]
+        try:
+            state = self._verifier.with_prover(self._state.theorem, lambda prover: self._run(prover, script))
+        except Rejected as error:
+            message = shortened(str(error))
+            mark = blame(start, error.span or (0, len(script)), message)
+            return Step(observation=self._view(error=message), marks=[mark], message=message)
+        self._state = state
+        self._accepted.append(script.strip())
+        if state.goals.all:
+            reward = self._pay_up_to(self._verifier.partial * share_proved(state))
+            return Step(observation=self._view(), reward=reward)
+        return self._finish()
+
+    def render(self, observation: Any) -> str:
+        view = ProofView.model_validate(observation)
+        if view.error:
+            return f"Error: {view.error}"
+        if not view.goals:
+            return "Proved."
+        lines = [view.theorem, ""] if view.theorem else []
+        if view.unfocused:
+            lines.append("No goal is in focus. Go on with a bullet, } or Unshelve.")
+        lines.append(view.goals[0])
+        if others := len(view.goals) - 1:
+            lines.append(f"({others} more goal{'s' * (others > 1)})")
+        return "\n".join(lines)
+
+    def parse(self, text: str) -> Any:
+        return {"tactic": text}  # as it is, so that the prover's offsets are those of the text
+
+    def demonstrate(self) -> str | None:
+        """The solution's next tactic, with any bullets before it, as long as the episode has followed it."""
+        solution = str(self._task.data.get("solution") or "")
+        steps = [step for step in read_steps(solution, self._state.theorem, from_start=True) if step.sent]
+        taken = len(self._state.sent)
+        if tuple(step.sent for step in steps[:taken]) != self._state.sent:
+            return None
+        sentences = []
+        for step in steps[taken:]:
+            sentences.append(step.written.text)
+            if step.sent.endswith("."):
+                break
+        return " ".join(sentences) or None
+
+    def _run(self, prover: Prover, script: str) -> State:
+        state = prover.run(self._state, script)
+        if state is self._state:
+            raise Rejected("no_answer", "there is no tactic here", None, state)
+        if state.goals.given_up:  # the prover would go on, towards a proof that can never end
+            raise Rejected("wrong", "a goal may not be given up", None, state)
+        return state
+
+    def _finish(self) -> Step:
+        # The last goal may lie inside braces, and closing those is not worth a turn.
+        braces = sum(sentence.endswith("{") - (sentence == "}") for sentence in self._state.sent)
+        proof = "\n".join([*self._accepted, *"}" * braces])
+        verdict = self._judge(Attempt(task=self._task, answer=proof, is_program=True))
+        if verdict.score is None:
+            raise ProverLost(verdict.message)
+        return Step(
+            observation=self._view(error=verdict.message),
+            reward=self._pay_up_to(verdict.score),
+            done=True,
+            passed=verdict.passed,
+            message=proof if verdict.passed else verdict.message,
+        )
+
+    def _pay_up_to(self, score: float) -> float:
+        """The rewards add up to the score of the proof so far, so going round in circles earns nothing."""
+        reward, self._paid = score - self._paid, score
+        return reward
+
+    def _view(self, **more: str) -> dict[str, Any]:
+        goals = self._state.goals
+        unfocused = bool(goals.all) and not goals.focused
+        return ProofView(goals=list(map(str, goals.all)), unfocused=unfocused, **more).model_dump()
+
+
+def _training_task(seed: int) -> Task:
+    rows = [row for row in suite.generate() if row["split"] == "train"]
+    return tasks_from([keyed_generator("rocq", seed).choice(rows)])[0]
