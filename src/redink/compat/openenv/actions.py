@@ -1,4 +1,4 @@
-"""Telling a model how to act on a server that offers only its action's JSON Schema, and reading its answer."""
+"""Telling a model how to act on a server that offers only a JSON Schema, and reading its answer."""
 
 import json
 from collections.abc import Mapping, Sequence

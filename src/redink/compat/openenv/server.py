@@ -62,8 +62,9 @@ def serve(
     with _terminate_as_interrupt(), open_supply(env, config.sandbox) as supply, _listen(host, port) as door:
         sessions = min(sessions, supply.capacity or sessions)
         with open_server(supply, env, sessions=sessions, idle=idle, token=token) as server:
+            url = f"http://{f'[{host}]' if ':' in host else host}:{door.getsockname()[1]}"
             say(
-                f"Serving {_name(env)} at http://{f'[{host}]' if ':' in host else host}:{door.getsockname()[1]} "
+                f"Serving {_name(env)} at {url} "
                 f"for up to {sessions} sessions{', to clients with the token' if token else ''}."
             )
             server.run([door])
@@ -121,8 +122,8 @@ def _token_for(host: str) -> str | None:
     token = read_token()
     if not is_loopback(host) and len(token or "") < _SHORTEST_TOKEN:
         raise InputError(
-            f"Other machines can reach --host '{host}', so clients must show a token. Set {TOKEN_VARIABLE} to "
-            f"a secret of at least {_SHORTEST_TOKEN} characters, such as `openssl rand -hex 24` prints."
+            f"Other machines can reach --host '{host}', so clients must show a token. Set {TOKEN_VARIABLE} "
+            f"to a secret of at least {_SHORTEST_TOKEN} characters, such as `openssl rand -hex 24` prints."
         )
     return token
 

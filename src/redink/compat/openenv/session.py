@@ -95,7 +95,7 @@ class Shared:
     parse: Callable[[str], Any] | None
 
 
-class Session(interfaces.Environment):  # type: ignore[type-arg]
+class Session(interfaces.Environment):
     SUPPORTS_CONCURRENT_SESSIONS = True
     REQUIRES_SINGLE_THREAD_EXECUTOR = True  # OpenEnv's thread only makes and closes these, which is instant
 
@@ -104,7 +104,7 @@ class Session(interfaces.Environment):  # type: ignore[type-arg]
         self._shared = shared
         self._environment: Environment | None = None  # made by the first reset: most requests need none
         self._state = types.State()
-        self._playing = False
+        self._playing = self._closed = False
 
     @property
     def state(self) -> types.State:
@@ -152,7 +152,7 @@ class Session(interfaces.Environment):  # type: ignore[type-arg]
 
     def close(self) -> None:
         """Does not wait, since OpenEnv may call this on its event loop."""
-        environment, self._environment = self._environment, None
+        environment, self._environment, self._closed = self._environment, None, True
         if environment is not None:
             self._shared.workers.submit(environment.close)
 
@@ -161,6 +161,9 @@ class Session(interfaces.Environment):  # type: ignore[type-arg]
         return _observation(step, "" if step.done and step.observation is None else render(step.observation))
 
     async def _work(self, call: Callable[[], _Open]) -> _Open:
+        if self._closed:  # by OpenEnv, to which a client that only asks for the state is idle
+            raise Refused("The session was closed for being idle. Connect again.")
+
         def guarded() -> _Open:
             try:
                 return call()
@@ -187,7 +190,7 @@ def _observation(step: Step, text: str) -> _Open:
     if not math.isfinite(step.reward):  # JSON would turn it into null, which clients read as 0
         raise ValueError(f"its reward is {step.reward}")
     fields = box(step.observation)
-    metadata = {
+    metadata: dict[str, Any] = {
         "text": text,
         "passed": None if step.passed is None else bool(step.passed),
         "marks": [asdict(mark) for mark in step.marks],
@@ -200,7 +203,7 @@ def _observation(step: Step, text: str) -> _Open:
 
 
 def _as_json(value: Mapping[str, Any]) -> dict[str, Any]:
-    """With numpy's values as plain ones, and without lone surrogates, which a program under test may print."""
+    """With numpy's values as plain ones, and without lone surrogates, which a tested program may print."""
     return json.loads(json.dumps(value, ensure_ascii=False, default=_plain).encode(errors="replace"))
 
 

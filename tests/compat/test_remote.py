@@ -1,0 +1,242 @@
+"""Training against an OpenEnv server by URL: redink's, and others written with openenv alone."""
+
+import json
+import logging
+import socket
+import threading
+from contextlib import contextmanager
+from typing import Literal
+
+import pytest
+from serving import TOKEN, Counter, eventually, running, served, session
+from toy import lines, recipe, untimed_metrics
+from toy_envs import Echo
+
+import redink
+from redink import InputError, Task
+from redink.compat.openenv.client import RemoteSupply
+from redink.config import EnvConfig, SandboxConfig
+from redink.environments.play import Table, open_table
+from redink.environments.seeds import seed_task
+
+
+@pytest.fixture(autouse=True)
+def no_token(monkeypatch):
+    monkeypatch.delenv("REDINK_TOKEN", raising=False)
+
+
+@contextmanager
+def foreign(kind="walk", sessions=2):
+    import uvicorn
+    from fastmcp import FastMCP
+    from openenv.core import env_server as openenv
+    from pydantic import Field
+
+    class Move(openenv.Action):
+        direction: Literal["left", "right"] = Field(description="Where to go.")
+
+    class Say(openenv.Action):
+        message: str
+
+    class Place(openenv.Observation):
+        place: int
+
+    class Walk(openenv.Environment):
+        SUPPORTS_CONCURRENT_SESSIONS = True
+
+        def reset(self, seed=None, episode_id=None, start=0):
+            self.place = start
+            return Place(place=start)
+
+        def step(self, action):
+            self.place += len(action.message) if kind == "say" else 1 if action.direction == "right" else -1
+            return Place(place=self.place, reward=self.place / 10, done=self.place >= 2)
+
+        @property
+        def state(self):
+            return openenv.State(step_count=self.place)  # raises before a reset
+
+    class Tools(openenv.MCPEnvironment):
+        SUPPORTS_CONCURRENT_SESSIONS = True
+        state = openenv.State()
+
+        def __init__(self):
+            tools = FastMCP("tools")
+
+            @tools.tool
+            def double(number: int) -> int:
+                """Twice the number."""
+                return 2 * number
+
+            super().__init__(tools)
+
+        def reset(self, **_):
+            return openenv.Observation(metadata={"status": "ready"})
+
+        def _step_impl(self, action, **_):
+            raise NotImplementedError
+
+    parts = {
+        "walk": (Walk, Move, Place),
+        "say": (Walk, Say, Place),
+        "tools": (Tools, openenv.CallToolAction, openenv.CallToolObservation),
+    }
+    app = openenv.create_app(*parts[kind], max_concurrent_envs=sessions)
+    with running(uvicorn.Server(uvicorn.Config(app, log_level="critical"))) as url:
+        yield url
+
+
+def played(env, task, *turns):
+    with open_table(EnvConfig.model_validate(env), SandboxConfig(), [task]) as table:
+        with table.games([task]) as (game,):
+            for text in turns:
+                table.act([(game, text)])
+        return game.observations, game.verdict()
+
+
+def train(model, folder, env):
+    folder.mkdir(exist_ok=True)
+    return redink.train(recipe(model, folder, env=env, rewards={}, data=None)).path
+
+
+def test_an_episode_on_a_redink_server_is_the_same_as_here():
+    task, turns = Task(id="a", prompt="Count.", data={"seed": 1, "goal": 5}), ("2", "two", "7")
+    with served(Counter) as url:
+        observations, verdict = played(url, task, *turns)
+        assert (observations, verdict) == played(Counter, task, *turns)
+        own = played({"url": url, "render": json.dumps, "parse": lambda _: {"add": 1}}, task, "any")[0]
+        assert played({"url": url, "options": {"reset": {"goal": 9}}}, seed_task(2))[0] == ["2 of 9"]
+    assert observations == ["1 of 5", "3 of 5", "Error: Write a number.", "10 of 5"]
+    assert (verdict.passed, [mark.turn for mark in verdict.marks]) == (False, [2])
+    assert json.loads(own[1]) == {"total": 2, "goal": 5, "done": "its own field"}
+    assert not Counter.open
+
+
+def test_codefix_keeps_its_parsing_rendering_and_marks_over_the_wire():
+    turns = ("hello", "Try:\n```python\ndef solve(:\n```", "run_tests", "get_logs")
+    with served("codefix") as url:
+        observations, verdict = played(url, seed_task(3), *turns)
+    assert (observations, verdict) == played("codefix", seed_task(3), *turns)
+    assert verdict.marks
+
+
+def test_training_by_url_is_training_here_and_keeps_the_token_to_itself(
+    tiny_model, tmp_path, monkeypatch, capfd, caplog
+):
+    here = train(tiny_model, tmp_path / "here", Echo)
+    monkeypatch.setenv("REDINK_TOKEN", f"{TOKEN}\n")
+    caplog.set_level(logging.DEBUG)
+    with served(Echo, sessions=3, token=TOKEN) as url:  # a step has 8 episodes
+        there = train(tiny_model, tmp_path / "there", url)
+    for ours, theirs in zip(untimed_metrics(here), untimed_metrics(there), strict=True):
+        assert theirs == pytest.approx(ours, abs=1e-4)
+    assert url in (there / "config.yaml").read_text()
+    assert not [path for path in there.rglob("*") if path.is_file() and TOKEN.encode() in path.read_bytes()]
+    assert TOKEN not in "".join([*capfd.readouterr(), caplog.text])
+
+
+def test_a_foreign_server_is_played_by_its_schema():
+    right = '{"direction": "right"}'
+    turns = ("right", '{"direction": "up"}', f"I {{think}} so:\n```json\n{right}\n```", right)
+    with foreign() as url:
+        observations, verdict = played({"url": url, "options": {"pass_at": 0.3}}, seed_task(0), *turns)
+        first, unjudged = played(url, Task(id="a", prompt="", data={"start": 1, "other": 0}), right)
+    assert observations[0] == (
+        '{"place": 0}\n\nAnswer with one JSON object of this schema: {"properties":{"direction":'
+        '{"description":"Where to go.","enum":["left","right"],"type":"string"}},"required":["direction"]}'
+    )
+    assert "no JSON object" in observations[1]
+    assert "direction: Input should be 'left' or 'right'" in observations[2]
+    assert observations[3:] == ['{"place": 1}', '{"place": 2}']
+    assert (verdict.passed, verdict.score) == (True, pytest.approx(0.3))
+    assert first[0].startswith('{"place": 1}') and (unjudged.passed, unjudged.score) == (None, 0.2)
+
+
+def test_a_foreign_servers_tools_are_listed():
+    call = '{"tool_name": "double", "arguments": {"number": 21}}'
+    with foreign("tools") as url:
+        observations, _ = played(url, seed_task(0), call)
+    assert '"ready"' in observations[0] and "Twice the number." in observations[0]
+    assert "42" in observations[1]
+
+
+def test_training_works_on_a_foreign_server_with_one_session(tiny_model, tmp_path):
+    with foreign("say", sessions=1) as url:
+        assert RemoteSupply(url, {}).capacity == 1
+        run = train(tiny_model, tmp_path, url)
+    episodes = lines(run / "episodes/step-000002.jsonl")
+    assert len(episodes) == 8 and all("sent as the message" in episode["prompt"] for episode in episodes)
+    for episode in episodes:
+        if len(turns := episode["env_turns"]) == 1:
+            assert episode["score"] == len(turns[0].strip()) / 10
+    assert len({episode["score"] for episode in episodes}) > 1
+
+
+def test_a_dropped_connection_costs_its_own_episode():
+    with served(Counter) as url:
+        table = Table(RemoteSupply(url, {}), EnvConfig(url=url))
+        with table.games([seed_task(98)] * 3) as games:
+            table.act([(game, "1") for game in games])
+            games[1].env._connection._socket.socket.shutdown(socket.SHUT_RDWR)
+            table.act([(game, "1") for game in games])
+        assert [game.verdict().status for game in games] == ["passed", "fault", "passed"]
+        assert "connection was lost" in games[1].verdict().message
+        assert played(url, seed_task(99), "1")[1].passed
+
+
+def test_a_server_that_is_silent_is_a_fault():
+    with served(Counter) as url:
+        env = {"url": url, "options": {"timeout": 1}, "parse": lambda _: {"add": 1, "sleep": 1.5}}
+        verdict = played(env, seed_task(0), "any")[1]
+    assert verdict.status == "fault" and "no answer came in 1 s" in verdict.message
+
+
+def test_an_episode_waits_for_a_session_that_another_client_holds(monkeypatch):
+    waited = threading.Event()
+    with served(Counter, sessions=1) as url:
+        env = RemoteSupply(url, {}).new()
+        monkeypatch.setattr("redink.compat.openenv.client.sleep", lambda _: waited.set())
+        with session(url) as other:
+            other("state")
+            with pytest.raises(InputError, match="has a session free"):
+                RemoteSupply(url, {})
+            waiter = threading.Thread(target=env.reset, args=[7])
+            waiter.start()
+            eventually(waited.is_set)
+        waiter.join()
+        assert env.render(None) == "7 of 100"
+        env.close()
+
+
+def test_a_server_that_cannot_be_used_is_refused_at_the_start(tiny_model, tmp_path, monkeypatch):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        with pytest.raises(InputError, match="server is running"):
+            train(tiny_model, tmp_path, f"http://127.0.0.1:{deaf.getsockname()[1]}")
+    assert not (tmp_path / "run").exists()
+    with served(Counter, token=TOKEN) as url:
+        monkeypatch.setenv("REDINK_TOKEN", "not-the-one")
+        with pytest.raises(InputError, match="Set REDINK_TOKEN") as refusal:
+            RemoteSupply(url, {})
+        assert "not-the-one" not in str(refusal.value)
+        monkeypatch.setenv("REDINK_TOKEN", TOKEN)
+        with pytest.raises(InputError, match="status 404"):
+            RemoteSupply(f"{url}/elsewhere", {})
+        with pytest.raises(InputError, match="cannot be sent"):
+            RemoteSupply(f"ws{url[4:]}/ws/", {}).prepare([Task(id="a", prompt="", data={"x": {1}})])
+
+
+@pytest.mark.parametrize(
+    ("url", "options"),
+    [
+        (f"http://me:{TOKEN}@127.0.0.1:9", {}),
+        (f"http://127.0.0.1:9?token={TOKEN}", {}),
+        (f"http://127.0.0.1:{TOKEN}", {}),
+        (f"file:///{TOKEN}", {}),
+        ("http://127.0.0.1:9", {"token": TOKEN}),
+    ],
+)
+def test_a_secret_in_the_recipe_is_refused_and_not_repeated(url, options):
+    with pytest.raises(InputError, match=r"^env\.(url|options)") as refusal:
+        RemoteSupply(url, options)
+    assert TOKEN not in str(refusal.value)
