@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from redink.domains.codefix.patches import kind_of
+from redink.domains.codefix.patches import is_clearly_a_diff, kind_of
 from redink.verifiers.code import defined_names, find_program
 
 FORMS = "Reply with the whole file, a diff, OLD => NEW, run_tests or get_logs."
@@ -15,6 +15,7 @@ FORMS = "Reply with the whole file, a diff, OLD => NEW, run_tests or get_logs."
 _COMMAND = re.compile(r"[\s`]*+(run[_ ]tests|get[_ ]logs)(?:\(\))?[\s`.]*+", re.IGNORECASE)
 _LABEL = re.compile(r"\s*+apply_patch\b:?[ \t]*+")
 _FENCE = re.compile(r"^[ \t]*+```.*+\n?", re.MULTILINE)
+_REASONING_END = re.compile(r"^</think>|</think>$", re.MULTILINE)
 _SHORT_PROGRAM = 3  # lines
 
 
@@ -61,7 +62,10 @@ def find_patch(text: str, entry_point: str | None) -> Found | None:
     *fenced, whole = _parts(text)
     if kind_of(whole.text) == "blocks":  # there may be several, each in a fence of its own
         return whole
-    for part in fenced or [whole]:
+    parts = fenced or [whole]
+    # Beside a program, a block such as `-1` or `f(2) => 4` shows its output.
+    telling = [part for part in parts if is_clearly_a_diff(part.text) or defined_names(part.text)]
+    for part in telling[:1] or parts:
         if kind_of(part.text) != "file":
             return part
     program = find_program(whole.text, entry_point=entry_point)
@@ -72,7 +76,7 @@ def find_patch(text: str, entry_point: str | None) -> Found | None:
 
 def _parts(text: str) -> list[Found]:
     """The fenced blocks after any reasoning, the last one first, and then all that text."""
-    start = len(text) - len(text.rpartition("</think>")[2])
+    start = reasoning.end() if (reasoning := _REASONING_END.search(text)) else 0
     start = label.end() if (label := _LABEL.match(text, start)) else start
     rest = text[start:]
     edges = [edge for fence in _FENCE.finditer(rest) for edge in fence.span()] + [len(rest)]

@@ -9,6 +9,7 @@ from redink.domains.codefix.actions import find_patch
 from redink.domains.codefix.environment import CodefixSupply, moved
 from redink.domains.codefix.patches import PatchError, apply_patch, kind_of
 from redink.domains.codefix.problems import CheckerFault, problem_of
+from redink.environments.play import replay
 from redink.records import Attempt, Task, Verdict, fault
 from redink.verifiers.protocol import Verifier, failed
 
@@ -24,8 +25,6 @@ class CodefixVerifier(Verifier):
         self._tester.validate(task)
 
     def grade(self, attempts: Sequence[Attempt]) -> list[Verdict | None]:
-        from redink.environments.play import replay
-
         verdicts: dict[int, Verdict | None] = {}
         episodes, programs = {}, {}
         for index, attempt in enumerate(attempts):

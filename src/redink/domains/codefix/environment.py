@@ -57,8 +57,7 @@ class CodefixSupply(Supply):
 
     def prepare(self, tasks: Sequence[Task]) -> None:
         for task in tasks:
-            if task.data.keys() != {"seed"}:
-                self.tester.validate(task)
+            self.tester.validate(task)
 
     def close(self) -> None:
         self.tester.verifier.close()

@@ -112,9 +112,11 @@ def _steps_of(row: Row, name: str, function: str) -> list[str]:
     """A `check` function as separate tests."""
     from redink.verifiers.tests.suite import split_check
 
+    # The examples of Python/119 start with stray lines of its solution.
+    source = re.sub(r"\A(?:[ \t].*\n)+(?=def check)", "", with_newlines(row.optional_text(name) or ""))
     try:
         with warnings.catch_warnings(action="ignore"):
-            before, groups = split_check(row.optional_text(name) or "", function)
+            before, groups = split_check(source, function)
     except (SyntaxError, ValueError, RecursionError) as error:
         raise row.error(name, f"is not valid Python: {error}") from None
     before = [node for node in before if ast.unparse(node) != f"{function} = {function}"]

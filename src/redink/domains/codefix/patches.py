@@ -8,11 +8,11 @@ from typing import Literal, NamedTuple
 
 from redink.records import Mark
 from redink.verifiers.code import defined_names
-from redink.verifiers.parsing import MAX_PROGRAM_CHARS
 
+MAX_CHARS = 50_000  # of a patch, and of a program; those of the benchmarks have under 2,000
 MAX_EDITS = 100  # in one patch
 
-SEARCH = re.compile(r"^[ \t]*+<{3,}+ ?SEARCH\b", re.MULTILINE)
+_SEARCH = re.compile(r"^[ \t]*+<{3,}+ ?SEARCH\b", re.MULTILINE)
 _DIVIDER = re.compile(r"\s*+={3,}+\s*+")
 _END = re.compile(r"\s*+>{3,}+ ?REPLACE\s*+")
 _HUNK = re.compile(r"^@@(?: ?-(\d{1,9}))?", re.MULTILINE)
@@ -41,7 +41,7 @@ class Text:
         return Text(self.chars + other.chars, [*self.origins, *other.origins])
 
     def lines(self) -> list["Text"]:
-        found = re.finditer(r"([^\r\n]*+)(?:\r\n?|\n|(?<=[^\r\n])\Z)", self.chars)
+        found = re.finditer(r"(?!\Z)([^\r\n]*+)(?:\r\n?|\n)?", self.chars)
         return [self[line.start() : line.end(1)] for line in found]
 
     def stripped(self) -> "Text":
@@ -76,19 +76,23 @@ class _Hunk(NamedTuple):
 def kind_of(patch: str) -> Literal["blocks", "diff", "arrows", "file"]:
     lines = [line for line in patch.split("\n") if line.strip()]
     signs = {line[0] for line in lines}
-    if SEARCH.search(patch):
+    if _SEARCH.search(patch):
         return "blocks"
-    if _HUNK.search(patch) or _REMOVED_THEN_ADDED.search(patch):
+    if is_clearly_a_diff(patch):
         return "diff"
     if lines and all(_ARROW.search(line.rstrip()) for line in lines):
         return "arrows"
     return "diff" if signs <= set(" +-") and signs & set("+-") else "file"
 
 
+def is_clearly_a_diff(patch: str) -> bool:
+    return bool(_HUNK.search(patch) or _REMOVED_THEN_ADDED.search(patch))
+
+
 def apply_patch(code: str, patch: str, entry_point: str | None = None) -> Text:
     """The patched code. Raises PatchError."""
-    if len(patch) > MAX_PROGRAM_CHARS:
-        raise PatchError(f"it has {len(patch):,} characters, over the limit of {MAX_PROGRAM_CHARS:,}")
+    if len(patch) > MAX_CHARS:
+        raise PatchError(f"it has {len(patch):,} characters, over the limit of {MAX_CHARS:,}")
     if not patch.strip():
         raise PatchError("it is empty")
     given, before = Text(patch, range(len(patch))).lines(), Text.ours(code).lines()
@@ -102,8 +106,8 @@ def apply_patch(code: str, patch: str, entry_point: str | None = None) -> Text:
             for hunk in _at_most(_read_blocks(given) if kind == "blocks" else _read_arrows(given)):
                 lines = _search_and_replace(lines, hunk)
     patched = _joined(lines) + Text.ours("\n")
-    if len(patched.chars) > MAX_PROGRAM_CHARS:
-        raise PatchError(f"the program would be longer than the limit of {MAX_PROGRAM_CHARS:,} characters")
+    if len(patched.chars) > MAX_CHARS:
+        raise PatchError(f"the program would be longer than the limit of {MAX_CHARS:,} characters")
     if patched.chars.strip() == code.strip():
         raise PatchError("it changes nothing")
     return patched
@@ -158,14 +162,14 @@ def _read_blocks(lines: list[Text]) -> list[_Hunk]:
     hunks: list[_Hunk] = []
     sign = None
     for line in lines:
-        if sign is None and SEARCH.match(line.chars):
+        if sign is None and _SEARCH.match(line.chars):
             hunks.append(_Hunk([]))
             sign = "-"
         elif sign == "-" and _DIVIDER.fullmatch(line.chars):
             sign = "+"
         elif sign == "+" and _END.fullmatch(line.chars):
             sign = None
-        elif SEARCH.match(line.chars) or _END.fullmatch(line.chars):
+        elif _SEARCH.match(line.chars) or _END.fullmatch(line.chars):
             raise PatchError("a block must go <<<<<<< SEARCH, =======, >>>>>>> REPLACE in this order", line)
         elif sign:
             hunks[-1].lines.append((sign, line))

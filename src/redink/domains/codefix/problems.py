@@ -6,6 +6,7 @@ from typing import NamedTuple
 from redink.config import SandboxConfig
 from redink.data.rows import brief
 from redink.domains.codefix.formats import as_codefix
+from redink.domains.codefix.patches import MAX_CHARS
 from redink.errors import InputError
 from redink.records import Attempt, Task, Verdict
 from redink.verifiers.tests import make_tests_verifier
@@ -45,6 +46,8 @@ def problem_of(task: Task) -> Problem:
                 f"Task {brief(task.id)} has no '{names[0]}'. A program to fix needs `buggy` (its code), "
                 "`visible_tests` and `tests` (the hidden ones)."
             )
+    if len(data["buggy"]) > MAX_CHARS:
+        raise InputError(f"Task {brief(task.id)} has a program over the limit of {MAX_CHARS:,} characters.")
     texts = {name: data.get(name) or "" for name in ("check", "setup", "starter", "solution")}
     hidden = Tests(tests=tuple(data.get("tests") or ()), entry_point=data.get("entry_point"), **texts)
     visible = hidden._replace(tests=tuple(data["visible_tests"]), check="")
