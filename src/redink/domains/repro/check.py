@@ -1,0 +1,25 @@
+"""The domain's check, for `redink eval` and `redink grade`: a stored episode is played again."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from redink.config import SandboxConfig
+from redink.domains.repro.environment import ReproSupply
+from redink.domains.repro.tasks import order_of
+from redink.environments.play import replay
+from redink.records import Attempt, Task, Verdict
+from redink.verifiers.protocol import Verifier
+
+
+class ReproVerifier(Verifier):
+    def __init__(self, options: Mapping[str, Any], sandbox: SandboxConfig) -> None:
+        self._supply = ReproSupply(options, sandbox)
+
+    def validate(self, task: Task) -> None:
+        order_of(task)
+
+    def grade(self, attempts: Sequence[Attempt]) -> list[Verdict]:
+        return replay(self._supply, attempts)
+
+    def close(self) -> None:
+        self._supply.close()
