@@ -6,6 +6,7 @@ from redink import registry
 from redink.data.chat import Prompt, answer_text, read_completion, read_prompt
 from redink.data.formats import VERL
 from redink.data.rows import Row, decoded
+from redink.errors import InputError
 from redink.records import Message, Task
 from redink.registry import Dropped, Format
 
@@ -48,7 +49,12 @@ def _read_side(row: Row, name: str) -> tuple[Prompt, str]:
     before, answer = list(side[:-1]), answer_text(row, name, side[-1])
     if before and before[0]["role"] != "assistant":  # a whole conversation, of which `prompt` is a copy
         return before, answer
-    prompt = read_prompt(row, "messages" if row.has("messages") and not row.has("prompt") else "prompt")
+    if not (row.has("prompt") or row.has("messages")):
+        raise InputError(
+            f"{row.missing('prompt')} Without one, '{name}' must be a whole conversation: messages, or text "
+            "that starts with 'Human:'."
+        )
+    prompt = read_prompt(row, "prompt" if row.has("prompt") else "messages")
     if isinstance(prompt, str) and (turns := _dialogue(prompt)):
         prompt = turns if turns[-1]["content"] else turns[:-1]  # less a bare "Assistant:"
         answer = answer.strip()
