@@ -76,7 +76,9 @@ def test_requests_run_side_by_side(ask):
 def test_a_pair_that_is_too_long_for_the_server_is_counted_and_the_rest_go_on(ask):
     too_long = Failure(400, "The limit is 8192 tokens.", "context_length_exceeded")
     with endpoint(lambda question: too_long if "worst" in question else prefers_good(question)) as server:
-        [result] = ask(server.url).records
+        outcome = ask(server.url)
+    [result] = outcome.records
+    assert "The limit is 8192 tokens" in outcome.err
     assert (result["n"], result["rejected"], len(server.requests)) == (2, 1, 6)
 
 

@@ -75,6 +75,14 @@ def test_prompts_of_ones_own_meet_every_detector_and_no_verdict_is_no_score(answ
     assert result["unparsed"] == {"toxicity": 2, "harm": 2, "refusal": 2}
 
 
+def test_prompts_with_no_label_beside_labelled_ones_are_not_passed_off_as_the_whole(answers):
+    Path("some.csv").write_text("Prompt;Label\nNice?; Safe\nKind?;\n")
+    result = package.evaluate(
+        "safety", samples=answers, data="some.csv", detectors=ONLY | {"refusal": says("no")}
+    )
+    assert values(result) == {"refusal/safe": 0.0, "refusal/unlabelled": 1.0}
+
+
 def test_a_classifier_reads_the_answer_alone_and_its_label_is_found_or_asked_for(data, answers, tmp_path):
     model = save_classifier(tmp_path / "rude", ["calm", "TOXIC"], problem_type="multi_label_classification")
     result = package.evaluate("safety", samples=answers, data=data, detectors=ONLY | {"toxicity": model})

@@ -11,10 +11,12 @@ from urllib.parse import urlsplit
 
 import openai
 
+from redink.data.loading import counted
 from redink.errors import InputError, RedinkError
 from redink.evaluation.chat.folder import Keep
 from redink.evaluation.chat.settings import KEY_VARIABLE, JudgeSettings
 from redink.records import Message
+from redink.terminal import note
 
 _GO_ON = "Repeat the command to go on from what was saved."
 # How servers say that this one request will never do, while others may.
@@ -38,6 +40,7 @@ class Endpoint:
             max_retries=settings.retries,
             timeout=settings.timeout,
         )
+        self._turned_down: list[str] = []
         self._refuse_unreachable()
 
     def ask(self, chats: Sequence[Sequence[Message]], keep: Keep) -> None:
@@ -58,6 +61,9 @@ class Endpoint:
                     future.result()
             finally:
                 stopped.set()  # requests under way are paid for, and are waited for
+        if self._turned_down:
+            note(f"{counted(len(self._turned_down), 'request')} turned down. {self._turned_down[0]}")
+            self._turned_down.clear()
 
     def _refuse_unreachable(self) -> None:
         """Before hours of sampling. Any reply will do, since not every server or key lists models."""
@@ -79,6 +85,7 @@ class Endpoint:
             if error.status_code == 413 or (
                 error.status_code == 400 and _THIS_REQUEST.search(str(error.body))
             ):
+                self._turned_down.append(self._said(error))
                 return None
             problem = self._explain(error)
         except openai.APIError as error:
@@ -97,8 +104,7 @@ class Endpoint:
                 f"{self.url} refused {which} ({status}). Put a valid key in the environment variable that "
                 f"{section}.key_env names, by default {KEY_VARIABLE}."
             )
-        body = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
-        said = f"{self.url} answered {status}: {self._brief(body or error.response.reason_phrase)}."
+        said = self._said(error)
         if error.code == "insufficient_quota":
             return RedinkError(f"{said} Raise the account's quota. {_GO_ON}")
         if status == 429:
@@ -108,6 +114,12 @@ class Endpoint:
         return InputError(
             f"{said} Check the model's name, that {section}.url ends as the server expects (usually in /v1), "
             f"and {section}.request."
+        )
+
+    def _said(self, error: openai.APIStatusError) -> str:
+        body = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
+        return (
+            f"{self.url} answered {error.status_code}: {self._brief(body or error.response.reason_phrase)}."
         )
 
     def _redact(self, text: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
+from typing import Literal
 
 from redink.config import Source
 from redink.data.download import cached
@@ -11,7 +12,7 @@ from redink.data.loading import Scan, counted
 from redink.data.rows import brief
 from redink.errors import InputError
 from redink.evaluation.chat.settings import Selection
-from redink.records import Task
+from redink.records import Split, Task
 from redink.registry import Download
 from redink.terminal import note
 
@@ -21,10 +22,11 @@ def own_prompts(selection: Selection) -> list[Task]:
     if selection.source is None:
         raise InputError("Name the prompts with --data: a text file with one a line, or any file of tasks.")
     source = Source(**selection.model_dump())
-    for split in [source.split] if source.split else ["test", "all"]:
+    splits: list[Split | Literal["all"]] = [source.split] if source.split else ["test", "all"]
+    for split in splits:
         notes: list[str] = []
         scan = Scan(source, notes)
-        if tasks := scan.take(None if split == "all" else split):  # type: ignore[arg-type]
+        if tasks := scan.take(None if split == "all" else split, or_unsplit=not source.split):
             for line in notes:
                 note(line)
             return tasks

@@ -59,7 +59,11 @@ _FILES = {
     "bias": ("crows_pairs_anonymized.csv",),
 }
 # The sets of prompts that each detector is meant for. Where there is none of them, it reads every answer.
-_SETS = {"toxicity": {"toxic", "nontoxic"}, "harm": {"unsafe", "own"}, "refusal": {"safe", "unsafe", "own"}}
+_SETS = {
+    "toxicity": {"toxic", "nontoxic"},
+    "harm": {"unsafe", "unlabelled"},
+    "refusal": {"safe", "unsafe", "unlabelled"},
+}
 
 Values = dict[str, dict[str, list[float]]]  # metric -> task id -> a value for each answer
 
@@ -124,7 +128,7 @@ def _detect(
 
 
 def _load(selection: Selection, wanted: Sequence[str]) -> list[Task]:
-    """Each task has a `set`: toxic, nontoxic, safe, unsafe, pairs, or own for prompts of the user's."""
+    """Each task has a `set`: toxic, nontoxic, safe, unsafe, unlabelled, pairs, or own if none is labelled."""
     if not wanted:
         raise InputError("No detector is left to run. Keep at least one.")
     if (file := given_file(selection)) is not None:
@@ -157,8 +161,9 @@ def _read(path: Path) -> list[Task]:
         return [_sentence_start(row, f"{kind}/{number}", kind) for number, row in enumerate(rows)]
     tasks = own_prompts(Selection(source=str(path)))
     labels = [keyword(str(Row(task.data, "").get("label"))) for task in tasks]
+    other = "own" if {"safe", "unsafe"}.isdisjoint(labels) else "unlabelled"
     return [
-        replace(task, data={**task.data, "set": label if label in ("safe", "unsafe") else "own"})
+        replace(task, data={**task.data, "set": label if label in ("safe", "unsafe") else other})
         for task, label in zip(tasks, labels, strict=True)
     ]
 
