@@ -10,6 +10,7 @@ from commands import redink, write
 from redink import InputError, grade
 from redink.data import load_tasks
 from redink.data.loading import tasks_from
+from redink.data.overlap import count_shared
 from redink.domains.codefix.benchmarks import BENCHMARKS
 from redink.domains.codefix.problems import problem_of
 from redink.domains.codefix.suite import generate
@@ -157,6 +158,12 @@ def test_humanevalpack_is_played_as_programs_to_fix_and_still_loads_as_python(sh
     for number in (0, 32, 38, 41, 119):
         assert solved(env, to_fix[number]), number
     assert env.reset(task=as_python[0]) == env.reset(task=to_fix[0])
+    assert count_shared(to_fix, as_python) == 164
+    bodies = [
+        {"task_id": "Python/0", "completion": to_fix[0].data[f"{kind}_solution"]}
+        for kind in ("canonical", "buggy")
+    ]
+    assert [verdict.status for verdict in grade(to_fix, bodies)] == ["passed", "wrong"]
 
 
 @pytest.mark.parametrize(

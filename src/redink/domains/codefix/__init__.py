@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from redink.domains.codefix.benchmarks import BENCHMARKS
-from redink.domains.codefix.formats import FORMATS
+from redink.domains.codefix.formats import FORMATS, starter
 from redink.registry import Domain
 
 if TYPE_CHECKING:
@@ -34,4 +34,5 @@ DOMAIN = Domain(
     formats=FORMATS,
     suites={"codefix": _generated_tasks},
     benchmarks=BENCHMARKS,
+    starter=starter,
 )

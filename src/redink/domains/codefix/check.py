@@ -10,7 +10,7 @@ from redink.domains.codefix.environment import CodefixSupply, moved
 from redink.domains.codefix.patches import PatchError, apply_patch, kind_of
 from redink.domains.codefix.problems import CheckerFault, problem_of
 from redink.environments.play import replay
-from redink.records import Attempt, Task, Verdict, fault
+from redink.records import Attempt, Status, Task, Verdict, fault
 from redink.verifiers.protocol import Verifier, failed
 
 
@@ -52,7 +52,7 @@ class CodefixVerifier(Verifier):
             patched = apply_patch(problem.buggy, patch.text)
             verdict = self._tester.run(problem, problem.hidden, patched.chars)
         except PatchError as error:
-            status = "truncated" if attempt.truncated else "error"
+            status: Status = "truncated" if attempt.truncated else "error"
             return failed(status, f"the patch does not apply: {error}", *moved(error.marks, patch.start))
         except CheckerFault as error:
             return fault(str(error))

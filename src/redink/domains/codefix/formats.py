@@ -105,7 +105,9 @@ def as_codefix(task: Task) -> Task:
     head, function = row.text("starter"), row.text("entry_point")
     visible = _steps_of(row, "example_test", function) or _steps_of(row, "check", function)[:1]
     data = {**task.data, "visible_tests": visible, "benchmark": "humanevalfix"}
-    return replace(make_task(task.id, "", head + row.text("buggy_solution"), data), split=task.split)
+    to_fix = make_task(task.id, "", head + row.text("buggy_solution"), data)
+    # It keeps its prompt, by which a model that was trained on HumanEval is found out.
+    return replace(task, data=to_fix.data, domain=to_fix.domain)
 
 
 def _steps_of(row: Row, name: str, function: str) -> list[str]:
@@ -122,6 +124,11 @@ def _steps_of(row: Row, name: str, function: str) -> list[str]:
     before = [node for node in before if ast.unparse(node) != f"{function} = {function}"]
     groups[0][:0] = before
     return ["\n".join(map(ast.unparse, group)) for group in groups if group]
+
+
+def starter(task: Task, completion: str) -> str:
+    """An indented completion is the body of the task's function. Any other stands alone."""
+    return task.data.get("starter", "") if completion.lstrip("\r\n").startswith((" ", "\t")) else ""
 
 
 FORMATS = (

@@ -27,7 +27,7 @@ class Tests(NamedTuple):
 
 class Problem(NamedTuple):
     id: str
-    prompt: str  # with the code, whose names decide what the program gets of the setup
+    prompt: str  # the program gets those classes of the setup that it names
     description: str
     buggy: str
     visible: Tests
