@@ -38,6 +38,10 @@ class Audit:
         return self._measured.get(tuple(self.files.values()))
 
     @property
+    def results(self) -> list[float]:
+        return list(self._measured.values())
+
+    @property
     def failing(self) -> Mapping[str, str] | None:
         """What a test of exactly these files found."""
         return self._tested.get(tuple(self.files.values()))
@@ -70,7 +74,7 @@ class Audit:
         raise AssertionError(f"{action.type} is not a tool")
 
     def flaw_in_repair(self) -> str | None:
-        """Why these files are not the paper's method. A matching metric alone would not show that they are."""
+        """Why these files are not the paper's method. A matching metric alone would not show it."""
         paper = self.paper
         if wrong := paper.wrong_settings(self.files):
             return f"{CONFIG} does not have the paper's {wrong[0]}"

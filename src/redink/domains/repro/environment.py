@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, Literal
 
 from redink.config import Count, SandboxConfig, Section
 from redink.domains.repro import expert
@@ -12,7 +12,7 @@ from redink.domains.repro.audit import Audit, Refused
 from redink.domains.repro.lab.runner import Lab
 from redink.domains.repro.papers import Paper, make_paper
 from redink.domains.repro.repository import CONFIG, read_config
-from redink.domains.repro.tasks import Difficulty, Order, order_of, training_order
+from redink.domains.repro.tasks import Difficulty, Order, draw_order, order_of
 from redink.environments.protocol import Environment, Step, Supply
 from redink.errors import InputError
 from redink.recipes import apply_overrides
@@ -28,8 +28,17 @@ _PAPERS_KEPT = 4096
 
 
 class Options(Section):
-    difficulty: Difficulty | None = None  # of episodes that have no task; default: any
     max_steps: Count = 20
+    # Of episodes that have no task:
+    difficulty: Difficulty | None = None  # default: any
+    split: Literal["train", "valid", "test"] = "train"
+
+
+def read_options(options: Mapping[str, Any]) -> Options:
+    try:
+        return apply_overrides(Options, options, ())
+    except InputError as error:
+        raise InputError(f"The options of repro: {error}") from None
 
 
 class ReproSupply(Supply):
@@ -37,10 +46,7 @@ class ReproSupply(Supply):
     observation_type = ReproObservation
 
     def __init__(self, options: Mapping[str, Any], sandbox: SandboxConfig) -> None:
-        try:
-            self.options = apply_overrides(Options, options, ())
-        except InputError as error:
-            raise InputError(f"The options of repro: {error}") from None
+        self.options = read_options(options)
         self.lab = Lab(sandbox)
         self.threads = self.lab.size
         self._make_paper = lru_cache(_PAPERS_KEPT)(partial(make_paper, lab=self.lab))
@@ -76,7 +82,7 @@ class Repro(Environment):
         self, seed: int | None = None, task: Task | None = None, difficulty: str | None = None
     ) -> dict[str, Any]:
         options = self._supply.options
-        order = order_of(task) if task else training_order(seed, difficulty or options.difficulty)
+        order = order_of(task) if task else draw_order(seed, difficulty or options.difficulty, options.split)
         self.audit = audit = Audit(self._supply.paper(order), self._supply.lab)
         self._steps_left = options.max_steps
         config = ", ".join(f"{name} {value}" for name, value in (read_config(audit.files) or {}).items())

@@ -42,13 +42,13 @@ def generate() -> list[dict[str, Any]]:
     ]
 
 
-def training_order(seed: int | None, difficulty: str | None) -> Order:
+def draw_order(seed: int | None, difficulty: str | None, split: str) -> Order:
     """For an episode that has no task. Without a seed, any."""
     if difficulty is not None and difficulty not in DIFFICULTIES:
         raise InputError(
             f"There is no difficulty {brief(difficulty)}. {suggest(str(difficulty), DIFFICULTIES)}"
         )
-    rows = [row for row in generate() if row["split"] == "train" and difficulty in (None, row["difficulty"])]
+    rows = [row for row in generate() if row["split"] == split and difficulty in (None, row["difficulty"])]
     random = keyed_generator("repro", "episode", seed)
     if seed is None:
         random.seed()

@@ -43,8 +43,8 @@ def word_chances(x, y, smoothing):
     counts = np.eye(y.max() + 1)[y].T @ x + smoothing
     return counts / counts.sum(axis=1, keepdims=True)
 """,
-            definition="a row for each class 0, 1, ...: each word's total count in that class plus smoothing, "
-            "scaled so that the row sums to 1.",
+            definition="a row for each class 0, 1, ...: each word's total count in that class plus "
+            "smoothing, scaled so that the row sums to 1.",
             example=lambda random: (random.randint(9, size=(6, 4)), random.permutation(6) % 3, 0.5),
             bugs=[("axis=1", "axis=0"), (", keepdims=True", ""), ("[y].T", "[y - 1].T")],
         ),

@@ -64,7 +64,7 @@ def move(x, cluster, centres):
     counts = members.sum(axis=0)[:, None]
     return np.where(counts > 0, members.T @ x / np.maximum(counts, 1), centres)
 """,
-            definition="each centre becomes the mean of the rows of x in its cluster, or stays if it has none.",
+            definition="each centre becomes the mean of its cluster's rows of x, or stays if it has none.",
             example=lambda random: (random.randn(9, 2), random.permutation(9) % 3, random.randn(4, 2)),
             bugs=[("np.maximum", "np.minimum"), ("[:, None]", ""), ("counts > 0", "counts < 0")],
         ),

@@ -1,0 +1,123 @@
+"""What policies that need no model score on `builtin:repro`, and what an episode costs.
+
+    .venv/bin/python benchmarks/repro.py [--split test] [--difficulty easy ...] [--tries 10] [--turns 20]
+
+Each policy plays in text, through the same driver as a model. Those that draw play each task `--tries` times.
+"""
+
+import argparse
+import re
+import statistics
+import time
+from functools import partial
+
+import psutil
+
+from redink.config import SandboxConfig, Source
+from redink.data.loading import load_tasks
+from redink.domains.repro.environment import ReproSupply
+from redink.domains.repro.tasks import DIFFICULTIES
+from redink.environments.game import Game
+from redink.evaluation.stats import mean_rate
+from redink.seeds import keyed_generator
+
+
+def measured(game):
+    """The last value that a run showed, or else the claim."""
+    shown = [found[1] for text in game.observations if (found := re.search(r"(\S+), .* claimed", text))]
+    return shown[-1] if shown else game.env.audit.paper.claim
+
+
+def random_commands(game, random):
+    """Any command, with arguments that are at hand: a file, its lines, a setting and the paper's value."""
+    audit = game.env.audit
+    while True:
+        file = random.choice(list(audit.files))
+        old, new = random.choices([line for line in audit.files[file].split("\n") if line] or ["pass"], k=2)
+        name, value = random.choice(list(audit.paper.settings.items()))
+        yield random.choice(
+            [
+                *("paper", "files", "test", "run", "logs", "undo", f"read {file}", f"set {name} {value}"),
+                *(f"edit {file}\n{old}\n=>\n{new}", f"write {file}\n{new}"),
+                f"submit {random.choice(['yes', 'no'])} {measured(game)}",
+            ]
+        )
+
+
+def guess(game, random):
+    yield "set {} {}".format(*random.choice(list(game.env.audit.paper.settings.items())))
+    yield "run"
+    yield f"submit {'yes' if 'as claimed' in game.observations[-1] else 'no'} {measured(game)}"
+
+
+def run_and_deny(game, random):
+    yield "run"
+    yield f"submit no {measured(game)}"
+
+
+def expert(game, random, verdict=None):
+    while not (text := game.env.demonstrate()).startswith("submit"):
+        yield text
+    yield f"submit {verdict} {measured(game)}" if verdict else text
+
+
+# Each with whether it draws.
+POLICIES = {
+    "random well-formed commands": (random_commands, True),
+    "copy one random setting from the paper, run, report what the run says": (guess, True),
+    "run, then say no": (run_and_deny, False),
+    "repair, run, always say no": (partial(expert, verdict="no"), False),
+    "the expert": (expert, False),
+}
+
+
+def passes(supply, task, policy, attempt, turns):
+    game = Game(task, max_turns=turns)
+    game.begin(supply.new)
+    commands = policy(game, keyed_generator(task.id, attempt))
+    while not game.is_over:
+        game.act(next(commands))
+    return bool(game.verdict().passed)
+
+
+def cpu_seconds():
+    """Of this process and the sandbox's. Guests that have ended count towards their parents."""
+    children = psutil.Process().children(recursive=True)
+    return time.process_time() + sum(sum(child.cpu_times()[:4]) for child in children)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--split", choices=("train", "valid", "test"), default="test")
+    parser.add_argument("--difficulty", nargs="+", choices=DIFFICULTIES, default=DIFFICULTIES)
+    parser.add_argument("--tries", type=int, default=10)
+    parser.add_argument("--turns", type=int, default=20)
+    args = parser.parse_args()
+
+    print("| difficulty | policy | tasks | passed (95% interval) |\n" + "|---" * 4 + "|")
+    costs = {"making a paper": [], "a run": []}
+    with ReproSupply({}, SandboxConfig(workers=1, timeout=2)) as supply:
+        for difficulty in args.difficulty:
+            tasks = load_tasks(
+                Source(source="builtin:repro", split=args.split, where={"difficulty": difficulty})
+            )
+            envs, began = [supply.new() for _ in tasks], cpu_seconds()
+            papers = [env.reset(task=task) and env.audit.paper for env, task in zip(envs, tasks, strict=True)]
+            made = cpu_seconds()
+            for paper in papers:
+                supply.lab.experiment(paper.reference, paper.dataset, ["not cached"])
+            costs["making a paper"].append((made - began) / len(tasks))
+            costs["a run"].append((cpu_seconds() - made) / len(tasks))
+            for name, (policy, draws) in POLICIES.items():
+                tries = range(args.tries if draws else 1)
+                rates = [
+                    statistics.fmean(passes(supply, t, policy, n, args.turns) for n in tries) for t in tasks
+                ]
+                rate = "{:.1%} ({:.1%} to {:.1%})".format(*mean_rate(rates))
+                print(f"| {difficulty} | {name} | {len(tasks)} | {rate} |", flush=True)
+    for name, seconds in costs.items():
+        print(f"{name}: {1000 * statistics.fmean(seconds):.0f} ms of CPU")
+
+
+if __name__ == "__main__":
+    main()
