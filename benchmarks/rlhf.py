@@ -57,7 +57,7 @@ PARTS = ["a"] * 8 + ["b"] * 8 + ["valid"] + ["test"] * 3
 SFT = "algorithm=sft data=data/a.jsonl rollout.prompts=8 steps=20 optim.lr=1e-3 eval=null"
 REWARD_MODEL = (
     "algorithm=reward-model model=sentence-transformers/all-MiniLM-L6-v2 lora=null optim.lr=1e-4 "
-    "optim.schedule=linear epochs=1 eval.data=null checkpoint.every=30"
+    "optim.schedule=linear rollout.prompts=16 epochs=1 eval.data=null checkpoint.every=30"
 )
 PPO = "model=sft data=data/a-prompts.txt rewards.reward_model.model=rm-a eval=null"
 

@@ -122,6 +122,23 @@ def test_dpo_starts_from_ties_and_learns(tmp_path, tiny_model):
     assert "longer answer wins" in (run.path / "report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.parametrize("keys", [{}, {"lora": None}])
+def test_dpo_after_sft_measures_against_the_sft_model(tmp_path, tiny_model, keys):
+    toy.disturb(toy.make_policy(tiny_model)).save(tmp_path / "sft")
+    run = train(pair_recipe(tmp_path / "sft", tmp_path, "dpo", steps=2, eval=None, **keys))
+    first, second = toy.lines(run.path / "metrics.jsonl")
+    assert (first["chosen"], first["rejected"]) == pytest.approx((0, 0), abs=1e-4)
+    assert second["chosen"] > second["rejected"] + 0.01
+
+
+def test_a_reward_model_trains_in_bfloat16_and_saves_what_it_learned(tmp_path, tiny_model):
+    run = train(pair_recipe(tiny_model, tmp_path, "reward-model", dtype="bfloat16", eval=None))
+    scores = Classifier(str(run.path)).score(
+        [(pair["prompt"], pair[side]) for pair in PAIRS for side in SIDES]
+    )
+    assert min(scores[::2]) > max(scores[1::2])
+
+
 @pytest.mark.parametrize("algorithm", ["reward-model", "dpo"])
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, tiny_model, algorithm):
     recipe = pair_recipe(tiny_model, tmp_path, algorithm, steps=6, eval=None)

@@ -83,7 +83,7 @@ def test_the_start_of_a_prompt_gives_way_and_no_answer_does(tmp_path, architectu
     assert first != second
 
 
-def test_a_model_with_no_trained_head_is_refused(tmp_path, tiny_model):
+def test_a_model_with_no_trained_head_or_no_tokenizer_is_refused(tmp_path, tiny_model):
     with pytest.raises(InputError, match=r"no sequence classifier.*algorithm=reward-model"):
         Classifier(str(tiny_model))
     folder = save_classifier(tmp_path, "bert", head=False)
@@ -94,4 +94,8 @@ def test_a_model_with_no_trained_head_is_refused(tmp_path, tiny_model):
         Classifier(folder)
     (tmp_path / "model.safetensors").write_bytes(b"cut")
     with pytest.raises(InputError, match="Cannot load the classifier"):
+        Classifier(folder)
+    for file in tmp_path.glob("tokenizer*"):
+        file.unlink()
+    with pytest.raises(InputError, match="has no tokenizer"):
         Classifier(folder)

@@ -14,7 +14,7 @@ from redink.data.chat import Prompt
 from redink.errors import InputError, suggest
 from redink.model.reading import Inputs, Reader
 from redink.model.scoring import padded_passes
-from redink.model.source import choose_device, choose_dtype, is_classifier
+from redink.model.source import choose_device, choose_dtype, is_classifier, require_tokenizer
 from redink.runs.folder import resolve_model
 
 Exchange = tuple[Prompt | None, str]  # a prompt and its answer, or None and a plain text
@@ -43,7 +43,9 @@ class Classifier:
         self.labels: list[str] = [config.id2label[index] for index in range(config.num_labels)]
         self._label = None if label is None else self._index_of(label)
         with _loading(name):
-            self._reader = Reader(AutoTokenizer.from_pretrained(place, **trust), config)
+            tokenizer = AutoTokenizer.from_pretrained(place, **trust)
+        require_tokenizer(name, tokenizer)
+        self._reader = Reader(tokenizer, config)
         where = choose_device(device)
         self._model, untrained = load_classifier(place, dtype=choose_dtype(dtype, where), **trust)
         if untrained:

@@ -52,8 +52,7 @@ def find_model(name: str, *, trust_remote_code: bool = False, writes: bool = Tru
     except (OSError, ValueError, KeyError) as error:
         raise InputError(_cannot_load(name, error)) from error
     _require_kind(name, config, writes=writes)
-    if not tokenizer.encode("def", add_special_tokens=False):
-        raise InputError(f"'{name}' has no tokenizer. Save one into its folder with save_pretrained.")
+    require_tokenizer(name, tokenizer)
     return ModelSource(
         base=base,
         adapter=place if adapter_file else None,
@@ -62,6 +61,12 @@ def find_model(name: str, *, trust_remote_code: bool = False, writes: bool = Tru
         stop_ids=_stop_ids(base, config, tokenizer),
         trust_remote_code=trust_remote_code,
     )
+
+
+def require_tokenizer(name: str, tokenizer: Any) -> None:
+    """Where its files are missing, transformers makes one that knows no words."""
+    if set(tokenizer.encode("def", add_special_tokens=False)) <= {tokenizer.unk_token_id}:
+        raise InputError(f"'{name}' has no tokenizer. Save one into its folder with save_pretrained.")
 
 
 def is_classifier(config: Any) -> bool:
