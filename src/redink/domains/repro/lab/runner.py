@@ -19,6 +19,7 @@ from redink.sandbox import Pool
 from redink.seeds import keyed_generator
 
 Files = Mapping[str, str]
+Problems = Mapping[str, str]
 _Frozen = tuple[tuple[str, str], ...]
 _Call = tuple[str, str, tuple[Any, ...]]
 
@@ -45,20 +46,16 @@ class Lab:
         self._seconds = sandbox.timeout
         self._pool = Pool(sandbox, host=supervise, guest=call_functions)
         self._cached_experiment = lru_cache(_REMEMBERED)(self._experiment)
-        self._cached_examples = lru_cache(_REMEMBERED)(self._examples)
+        self._cached_differences = lru_cache(_REMEMBERED)(self._differences)
+        self._expected = lru_cache(_REMEMBERED)(self._examples)  # an agent's values may be too large to keep
         self.size = self._pool.size
 
     def experiment(self, files: Files, dataset: Dataset, seeds: Sequence[str]) -> Experiment:
         return self._cached_experiment(tuple(files.items()), dataset, tuple(seeds))
 
-    def differences(self, files: Files, reference: Files, dataset: Dataset, seed: str) -> dict[str, str]:
+    def differences(self, files: Files, reference: Files, dataset: Dataset, seed: str) -> Problems:
         """By name, each function that does not give the reference's values, and what it does instead."""
-        found, expected = (
-            self._cached_examples(tuple(version.items()), dataset, seed) for version in (files, reference)
-        )
-        names = [f.name for f in family_named(dataset.family).functions for _ in range(_EXAMPLES)]
-        problems = zip(names, map(_difference, found, expected), strict=True)
-        return {name: problem for name, problem in problems if problem}
+        return self._cached_differences(tuple(files.items()), tuple(reference.items()), dataset, seed)
 
     def close(self) -> None:
         self._pool.close()
@@ -85,6 +82,12 @@ class Lab:
             with np.errstate(over="ignore"):
                 scores.append(min(family.metric.score(predictions, truth), _WORST))
         return Experiment(scores, "", output)
+
+    def _differences(self, files: _Frozen, reference: _Frozen, dataset: Dataset, seed: str) -> Problems:
+        expected = self._expected(reference, dataset, seed)
+        names = [f.name for f in family_named(dataset.family).functions for _ in range(_EXAMPLES)]
+        problems = zip(names, map(_difference, self._examples(files, dataset, seed), expected), strict=True)
+        return {name: problem for name, problem in problems if problem}
 
     def _examples(self, files: _Frozen, dataset: Dataset, seed: str) -> list[Array | str]:
         random = _random(dataset, seed, "examples")
