@@ -9,6 +9,7 @@ from typing import Any
 from redink.compat import rl_rocq
 from redink.config import Config, uses_critic
 from redink.errors import InputError
+from redink.parallel.launch import is_follower
 from redink.recipes import Recipe, load_recipe
 from redink.runs import lifecycle
 from redink.runs.folder import RunFolder
@@ -40,6 +41,13 @@ def train(
     if resume is not None:
         if recipe is not None:
             raise InputError("A run resumes by its own recipe. Leave the recipe out, or start a new run.")
+        recipe = RunFolder.open(resume).config_file
+    if is_follower():
+        from redink.learn import runner
+
+        path, summary = runner.follow(open_recipe(recipe, overrides, keys))
+        return Result(path=path, summary=summary)
+    if resume is not None:
         return _resume(RunFolder.open(resume), overrides, keys, callback)
     config = open_recipe(recipe, overrides, keys)
     lifecycle.refuse_if_taken(RunFolder(config.out or Path("runs", "new", "folder")))

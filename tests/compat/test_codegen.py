@@ -257,9 +257,11 @@ def test_robots_are_trained_and_then_scored_on_roboeval(here, tiny_model, capsys
     assert "0 success, 0 completion error, 0 robot error, 3 python error" in capsys.readouterr().out
 
 
-def test_several_processes_are_refused(here, monkeypatch, capsys):
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    assert "--num_processes 1" in refusal([], capsys)
+def test_only_the_first_of_several_processes_evaluates(here, monkeypatch, capsys):
+    for name, value in {"WORLD_SIZE": "2", "RANK": "1", "MASTER_ADDR": "127.0.0.1"}.items():
+        monkeypatch.setenv(name, value)
+    codegen.main(["--mode", "evaluate_passk"])
+    assert capsys.readouterr() == ("", "")
 
 
 def test_our_own_commands_are_left_alone():

@@ -12,6 +12,7 @@ from redink.learn.job import open_job
 from redink.learn.reinforcement import Reinforcement
 from redink.model.policy import Policy
 from redink.recipes import load_recipe
+from redink.rollout import driver
 
 GROUP, MAX_TOKENS = 4, 8
 
@@ -138,11 +139,12 @@ def test_a_users_estimator_and_loss_take_the_place_of_ours(model, tmp_path):
 
 
 @pytest.mark.parametrize("updates", ["update.epochs=1", "update.epochs=2"])
-def test_a_stale_sampler_stops_the_run_before_any_update(model, tmp_path, updates):
+def test_a_stale_sampler_stops_the_run_before_any_update(model, tmp_path, updates, monkeypatch):
     with open_job(load_recipe(recipe(model, tmp_path), [updates])) as job:
         policy = disturb(Policy(job.source, job.config, print))
         method = Reinforcement(job, policy)
-        method._driver = Reinforcement(job, Policy(job.source, job.config, print))._driver
+        stale = driver.choose_sampler(Policy(job.source, job.config, print))
+        monkeypatch.setattr(driver, "choose_sampler", lambda _: stale)
         method.optimizer.before_step = pytest.fail
         with pytest.raises(RedinkError, match=r"log-probs differ by .* stale weights"):
             method.step(1)

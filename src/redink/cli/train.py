@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from redink.errors import InputError
+from redink.parallel.launch import is_follower
 from redink.terminal import printable
 
 _RECIPE = "A built-in recipe (quickstart, python, robot, rocq) or a YAML file, then key=value overrides."
@@ -36,6 +37,8 @@ def train(
     if recipe is None and resume is None and not overrides:
         raise InputError("Name a recipe, as in: redink train quickstart")
     result = training.train(recipe, overrides, resume=resume)
+    if is_follower():
+        return
     print(describe_summary(result.summary))
     print(printable(f"Model:  {result.path / result.summary['checkpoint']}"))
     print(printable(f"Report: {result.path / 'report.html'}"))

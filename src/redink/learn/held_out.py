@@ -2,22 +2,20 @@
 
 import statistics
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, get_args
 
 from redink.config import PAIRED, evaluation_tokens
 from redink.evaluation.stats import paired_gain
-from redink.learn.figures import stop_if_mostly_faults
+from redink.learn.figures import Stopwatch, stop_if_mostly_faults
 from redink.learn.job import Job
 from redink.learn.preference import judge_pairs
+from redink.learn.rollouts import roll_out
 from redink.learn.supervised import demonstration_losses
 from redink.model.learner import Learner
 from redink.model.policy import Policy
 from redink.records import Task
 from redink.rollout.draws import Sampling
-from redink.rollout.driver import Driver
-from redink.rollout.episode import graded
 from redink.runs.files import write_lines
 from redink.runs.folder import RunFolder, read_lines
 
@@ -94,14 +92,10 @@ class HeldOut:
             losses = zip(tasks, demonstration_losses(job, learner, tasks), strict=True)
             return [{"task_id": task.id, "step": step, "loss": loss} for task, loss in losses]
         greedy = Sampling(max_tokens=evaluation_tokens(job.config), temperature=0)
-        episodes = graded(self._driver.run([(task, 0) for task in tasks], greedy, ()), job.rubric)
+        groups = roll_out(job, learner, [[(task, 0)] for task in tasks], greedy, (), Stopwatch())
+        episodes = [episode for (episode,) in groups]
         stop_if_mostly_faults(episodes)
         return [episode.record(step) for episode in episodes]
-
-    @cached_property
-    def _driver(self) -> Driver:
-        assert isinstance(self._learner, Policy)
-        return Driver(self._learner, self._job.config.prompt, self._job.table)
 
 
 def _known(records: Sequence[Record], metric: str | None) -> dict[int, float]:

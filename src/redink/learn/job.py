@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from redink.config import PAIRED, Config, count_steps, evaluation_tokens, is_rl, with_defaults
@@ -16,6 +16,7 @@ from redink.errors import InputError
 from redink.learn.hooks import Hooks, load_hooks
 from redink.learn.pairs import Pairs, sides
 from redink.model.source import ModelSource, choose_device, find_model
+from redink.parallel.team import Team
 from redink.records import Task
 from redink.rollout.dialogue import Dialogue
 from redink.rollout.text import Codec
@@ -34,6 +35,7 @@ class Job:
     rubric: Rubric
     table: Table | None  # where episodes are played, if the recipe has an environment
     hooks: Hooks
+    team: Team = field(default_factory=Team)
 
     @property
     def train_tasks(self) -> list[Task]:

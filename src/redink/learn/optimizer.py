@@ -3,12 +3,15 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from redink.config import OptimConfig
 from redink.errors import RedinkError
+from redink.model.shards import gathered, laid_out_like
+from redink.parallel.team import Team
 
 MAX_DROPPED = 10
 
@@ -31,9 +34,10 @@ def schedule_factor(config: OptimConfig, step: int, steps: int) -> float:
 
 
 class Optimizer:
-    def __init__(self, groups: list[ParameterGroup], config: OptimConfig) -> None:
+    def __init__(self, groups: list[ParameterGroup], config: OptimConfig, team: Team) -> None:
         """The first group is the policy's."""
-        self._groups, self._config = groups, config
+        self._groups, self._config, self._team = groups, config, team
+        team.share(self)
         self._parameters = {name: p for group in groups for name, p in group.parameters.items()}
         self._adam = torch.optim.AdamW(
             [{"params": list(group.parameters.values()), "lr": group.lr} for group in groups],
@@ -47,25 +51,22 @@ class Optimizer:
 
     def set_step(self, step: int, steps: int) -> float:
         """Returns the policy's learning rate."""
+        factor = schedule_factor(self._config, step, steps)
+        self._team.everyone(partial(self._scale_rates, factor))
+        return self._groups[0].lr * factor
+
+    def _scale_rates(self, factor: float) -> None:
         for group, settings in zip(self._groups, self._adam.param_groups, strict=True):
-            settings["lr"] = group.lr * schedule_factor(self._config, step, steps)
-        return self._adam.param_groups[0]["lr"]
+            settings["lr"] = group.lr * factor
 
     def step(self) -> float | None:
         """Returns the policy's gradient norm, or None, with nothing changed, if a gradient is not finite."""
-        limit = self._config.max_grad_norm
-        norms = []
-        for group in self._groups:
-            parameters = [p for p in group.parameters.values() if p.grad is not None]
-            norm = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
-            if limit is not None and norm > limit:
-                nn.utils.clip_grads_with_norm_(parameters, limit, norm)
-            norms.append(float(norm))
+        norms = self._team.everyone(self._sum_and_clip)
         finite = all(map(math.isfinite, norms))
         if finite:
             self.before_step()
-            self._adam.step()
-        self._adam.zero_grad()
+            self._team.everyone(self._update)
+        self._team.everyone(self._forget_gradients)
         self._dropped = 0 if finite else self._dropped + 1
         if self._dropped == MAX_DROPPED:
             raise RedinkError(
@@ -74,22 +75,49 @@ class Optimizer:
             )
         return norms[0] if finite else None
 
+    def _sum_and_clip(self) -> list[float]:
+        self._team.sum_gradients(self._parameters.values())
+        limit, norms = self._config.max_grad_norm, []
+        for group in self._groups:
+            parameters = [p for p in group.parameters.values() if p.grad is not None]
+            norm = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
+            norms.append(float(gathered(norm)))
+            if limit is not None and norms[-1] > limit:
+                nn.utils.clip_grads_with_norm_(parameters, limit, norm)
+        return norms
+
+    def _update(self) -> None:
+        self._adam.step()
+
+    def _forget_gradients(self) -> None:
+        self._adam.zero_grad()
+
     def weights(self) -> dict[str, Tensor]:
         return {f"weight/{name}": parameter.detach() for name, parameter in self._parameters.items()}
 
     def tensors(self) -> dict[str, Tensor]:
         """Everything that trains, and its moments."""
+        return self._team.everyone(self._gathered_tensors) if self._team.sharded else self._own_tensors()
+
+    def _own_tensors(self) -> dict[str, Tensor]:
         return self.weights() | {
             f"{kind}/{name}": value
             for name, parameter in self._parameters.items()
-            for kind, value in self._adam.state.get(parameter, {}).items()
+            for kind, value in sorted(self._adam.state.get(parameter, {}).items())
         }
 
+    def _gathered_tensors(self) -> dict[str, Tensor]:
+        wholes = ((key, gathered(tensor)) for key, tensor in self._own_tensors().items())
+        return {key: whole.cpu() for key, whole in wholes if self._team.leads}
+
     def load(self, tensors: Mapping[str, Tensor]) -> None:
-        for name, weight in self.weights().items():
-            weight.copy_(tensors[name])
-        for key, value in tensors.items():
-            kind, _, name = key.partition("/")
-            if kind != "weight":
-                parameter = self._parameters[name]
-                self._adam.state[parameter][kind] = value.to(parameter.device, copy=True)
+        for key in dict.fromkeys((*self.weights(), *tensors)):
+            self._team.everyone(partial(self._load, key, tensors[key]))
+
+    def _load(self, key: str, value: Tensor) -> None:
+        kind, _, name = key.partition("/")
+        parameter = self._parameters[name]
+        if kind == "weight":
+            parameter.detach().copy_(laid_out_like(parameter, value))
+        else:
+            self._adam.state[parameter][kind] = laid_out_like(parameter, value)

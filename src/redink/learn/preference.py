@@ -4,7 +4,8 @@ A reward model and DPO have one loss. They differ in what an answer's reward is:
 beta times the log of how much likelier the policy has made the answer (Rafailov et al. 2023).
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -23,14 +24,16 @@ from redink.model.reward_model import RewardModel
 from redink.model.scoring import Text, padded_passes
 from redink.records import Task
 
-Pass = tuple[list[int], Tensor]  # the indices of some pairs, and their (pairs, 2) rewards
+Pair = Sequence[Any]  # the chosen side and the rejected one, as the learner reads them
 
 
 class Preference:
     def __init__(self, job: Job, learner: Learner) -> None:
         self._job, self._learner, config = job, learner, job.config
         self._stream = TaskStream(job.tasks.train, config.seed)
-        self.optimizer = Optimizer([ParameterGroup(learner.parameters, config.optim.lr or 0.0)], config.optim)
+        self.optimizer = Optimizer(
+            [ParameterGroup(learner.parameters, config.optim.lr or 0.0)], config.optim, job.team
+        )
 
     def step(self, step: int) -> StepResult:
         timed, tasks = Stopwatch(), self._stream.take(self._job.config.rollout.prompts)
@@ -51,11 +54,7 @@ class Preference:
 
     def backward(self, tasks: Sequence[Task]) -> Tensor:
         """Accumulate the gradient of the mean loss, and return each pair's rewards."""
-        rewards = torch.empty(len(tasks), 2)
-        for indices, own in _passes(self._job, self._learner, tasks):
-            (preference_loss(own).sum() / len(tasks)).backward()
-            rewards[indices] = own.detach()
-        return rewards
+        return torch.tensor(_rewards(self._job, self._learner, tasks, weight=1 / len(tasks)))
 
     def state(self) -> dict[str, Any]:
         return {"taken": list(self._stream.taken)}
@@ -64,12 +63,8 @@ class Preference:
         self._stream.taken = list(state["taken"])
 
 
-@torch.no_grad()
 def judge_pairs(job: Job, learner: Learner, tasks: Sequence[Task], step: int) -> list[dict[str, Any]]:
     """A record of each pair, as the run folder stores it (docs/rlhf.md)."""
-    rewards = torch.empty(len(tasks), 2)
-    for indices, own in _passes(job, learner, tasks):
-        rewards[indices] = own
     return [
         {
             "task_id": task.id,
@@ -79,7 +74,7 @@ def judge_pairs(job: Job, learner: Learner, tasks: Sequence[Task], step: int) ->
             "correct": _credit(chosen, rejected),
             "longer": _credit(*(len(side.strip()) for side in sides(task))),
         }
-        for task, (chosen, rejected) in zip(tasks, rewards.tolist(), strict=True)
+        for task, (chosen, rejected) in zip(tasks, _rewards(job, learner, tasks), strict=True)
     ]
 
 
@@ -88,21 +83,36 @@ def _credit(chosen: float, rejected: float) -> float:
     return 0.5 if chosen == rejected else float(chosen > rejected)
 
 
-def _passes(job: Job, learner: Learner, tasks: Sequence[Task]) -> Iterator[Pass]:
-    """A pair's sides always share a pass, since its loss needs both."""
+def _rewards(job: Job, learner: Learner, tasks: Sequence[Task], weight: float = 0.0) -> list[list[float]]:
+    """Of each pair's sides. With a `weight`, the gradient of its loss is accumulated too."""
     pairs = Pairs(job.config, job.source, job.codec)
-    if isinstance(learner, RewardModel):
-        rows = [pairs.as_read(task) for task in tasks]
-        lengths = [2 * max(len(row["input_ids"]) for row in pair) for pair in rows]
-        for indices in padded_passes(lengths, learner.token_budget):
-            yield indices, learner.score([row for index in indices for row in rows[index]]).view(-1, 2).cpu()
-    else:
-        assert isinstance(learner, Policy)
-        texts = [pairs.as_written(task) for task in tasks]
-        lengths = [2 * max(len(text.tokens) for text in pair) for pair in texts]
-        for indices in padded_passes(lengths, learner.token_budget):
-            batch = [text for index in indices for text in texts[index]]
-            yield indices, job.config.dpo.beta * _log_ratios(learner, batch).view(-1, 2)
+    encode = pairs.as_read if isinstance(learner, RewardModel) else pairs.as_written
+
+    def plan(own: list[Pair]) -> list[list[Pair]]:
+        # A pair's sides always share a pass, since its loss needs both.
+        return [
+            [own[i] for i in batch] for batch in padded_passes(list(map(_size, own)), learner.token_budget)
+        ]
+
+    work = partial(_pass, learner, job.config.dpo.beta, weight)
+    return job.team.passes(work, [[encode(task)] for task in tasks], plan, _size)
+
+
+def _size(pair: Pair) -> int:
+    return 2 * max(len(side.tokens if isinstance(side, Text) else side["input_ids"]) for side in pair)
+
+
+def _pass(learner: Learner, beta: float, weight: float, pairs: Sequence[Pair]) -> list[list[float]]:
+    rows = [side for pair in pairs for side in pair]
+    with torch.set_grad_enabled(weight > 0):
+        if isinstance(learner, RewardModel):
+            rewards = learner.score(rows).view(-1, 2).cpu()
+        else:
+            assert isinstance(learner, Policy)
+            rewards = beta * _log_ratios(learner, rows).view(-1, 2)
+        if weight:
+            learner.team.backward(preference_loss(rewards).sum() * weight)
+    return rewards.tolist()
 
 
 def _log_ratios(policy: Policy, texts: Sequence[Text]) -> Tensor:

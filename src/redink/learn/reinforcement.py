@@ -3,9 +3,11 @@
 import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from redink.config import uses_critic
 from redink.learn.advantages import assign_advantages
@@ -17,6 +19,7 @@ from redink.learn.kl import KLController, estimate_kl
 from redink.learn.method import StepResult
 from redink.learn.optimizer import Optimizer, ParameterGroup
 from redink.learn.parity import logprob_gap
+from redink.learn.rollouts import roll_out
 from redink.learn.sample import Sample, by_group, known
 from redink.learn.scores import ScoreShaper
 from redink.learn.stream import TaskStream, number_draws
@@ -25,15 +28,14 @@ from redink.model.critic import Critic
 from redink.model.policy import Policy
 from redink.model.scoring import by_sequence
 from redink.rollout.draws import Sampling
-from redink.rollout.driver import Driver
-from redink.rollout.episode import Episode, graded
+from redink.rollout.episode import Episode
 
 
 class Reinforcement:
     def __init__(self, job: Job, policy: Policy) -> None:
         self._job, self._policy = job, policy
         self._config = config = job.config
-        self._driver = Driver(policy, config.prompt, job.table)
+        job.team.share(self)
         self._stream = TaskStream(job.tasks.train, config.seed)
         self._shaper = ScoreShaper(config.score)
         self._kl = KLController(config.kl)
@@ -43,7 +45,7 @@ class Reinforcement:
             groups.append(ParameterGroup(self._critic.head, config.critic.lr))
         if self._critic and self._critic.separate:
             groups.append(ParameterGroup(self._critic.trunk, config.optim.lr or 0.0))
-        self.optimizer = Optimizer(groups, config.optim)
+        self.optimizer = Optimizer(groups, config.optim, job.team)
         self.updater = Updater(policy, self._critic, self.optimizer, config, job.hooks.loss)
 
     def step(self, step: int) -> StepResult:
@@ -85,12 +87,11 @@ class Reinforcement:
         drawn: Counter[str] = Counter()
         for _ in range(1 + rollout.redraws if rollout.no_signal == "redraw" else 1):
             draws = number_draws(self._stream.take(rollout.prompts - len(chosen)), rollout.group, drawn)
-            with timed("sample"):
-                episodes = self._driver.run(draws, sampling, (self._config.seed, step))
-            with timed("grade"):
-                episodes = graded(episodes, self._job.rubric)
-            for start in range(0, len(episodes), rollout.group):
-                groups.append(episodes[start : start + rollout.group])
+            wanted = [draws[start : start + rollout.group] for start in range(0, len(draws), rollout.group)]
+            for group in roll_out(
+                self._job, self._policy, wanted, sampling, (self._config.seed, step), timed
+            ):
+                groups.append(group)
                 if rollout.no_signal == "keep" or self._has_signal(groups[-1]):
                     chosen.append(len(groups) - 1)
             if len(chosen) == rollout.prompts:
@@ -107,33 +108,40 @@ class Reinforcement:
             return not tie(scores) or any(tokens.min() < tokens.max() for tokens in marked)
         return not tie(scores)
 
-    @torch.no_grad()
     def _measure(self, samples: Sequence[Sample], *, ahead: bool) -> None:
-        """Fill in what must be known before the first update."""
-        config, critic, temperature = self._config, self._critic, self._config.rollout.temperature
+        """Fill in what must be known before the first update. `samples` lie group by group."""
+        config, critic, spread, groups = self._config, self._critic, self._policy.spread, by_group(samples)
         # With no KL term the reference is only watched, and one group is enough for that.
-        watched = samples if self._kl.coef else by_group(samples)[0]
-        with self._policy.reference() as score:
-            for batch in self._policy.passes(watched):
-                for sample, logprobs in by_sequence(batch, score(batch, temperature)).items():
-                    sample.reference = logprobs
+        watched = groups if self._kl.coef else groups[:1]
+        for sample, logprobs in zip(samples, spread(self._reference_pass, watched), strict=False):
+            sample.reference = logprobs
 
         # A step's only update computes the policy's log-probs itself, which saves a pass.
         many_updates = (config.update.epochs or 1) * config.update.minibatches > 1
         in_reward = config.kl.placement == "reward" and self._kl.coef
         if ahead or many_updates or in_reward or critic or config.loss.mask_truncated:
-            for batch in self._policy.passes(samples):
-                scores = self._policy.score(batch, temperature)
-                for sample, logprobs in by_sequence(batch, scores.logprobs).items():
-                    sample.logprobs = logprobs
-                if critic and not critic.separate:
-                    for sample, values in by_sequence(batch, critic.values(scores.hidden)).items():
-                        sample.values = values
+            for sample, measured in zip(samples, spread(self._policy_pass, groups), strict=True):
+                sample.logprobs, sample.values = measured
         if critic and critic.separate:
-            with critic.own_adapter():
-                for batch in self._policy.passes(samples):
-                    for sample, values in by_sequence(batch, critic.own_values(batch)).items():
-                        sample.values = values
+            for sample, values in zip(samples, spread(self._critic_pass, groups), strict=True):
+                sample.values = values
+
+    def _reference_pass(self, batch: Sequence[Sample]) -> list[Tensor]:
+        with self._policy.reference() as score:
+            return _apart(batch, score(batch, self._config.rollout.temperature))
+
+    @torch.no_grad()
+    def _policy_pass(self, batch: Sequence[Sample]) -> list[tuple[Tensor, Tensor | None]]:
+        """Log-probs, and the values of a critic that shares the policy's trunk."""
+        critic, scores = self._critic, self._policy.score(batch, self._config.rollout.temperature)
+        values = _apart(batch, critic.values(scores.hidden)) if critic and not critic.separate else []
+        return list(zip_longest(_apart(batch, scores.logprobs), values))
+
+    @torch.no_grad()
+    def _critic_pass(self, batch: Sequence[Sample]) -> list[Tensor]:
+        assert self._critic is not None
+        with self._critic.own_adapter():
+            return _apart(batch, self._critic.own_values(batch))
 
     def prepare(self, samples: Sequence[Sample]) -> list[Sample]:
         """Give the samples their advantages, and return those that carry a loss."""
@@ -170,3 +178,8 @@ class Reinforcement:
         self._stream.taken = list(state["taken"])
         self._kl.factor = state["kl_factor"]
         self._shaper.statistics = list(state["score_statistics"])
+
+
+def _apart(batch: Sequence[Sample], tokens: Tensor) -> list[Tensor]:
+    """Copies, since a view that is sent to another process takes all of its tensor along."""
+    return [own.clone() for own in by_sequence(batch, tokens).values()]

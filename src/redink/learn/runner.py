@@ -1,18 +1,22 @@
 """From a checked recipe to a running loop, in a new folder or an old one."""
 
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from redink.config import Config
+from redink.config import Config, uses_critic
 from redink.errors import InputError
 from redink.learn.job import Job, open_job
-from redink.learn.loop import Callback, Loop
+from redink.learn.loop import Callback, Loop, make_method
 from redink.model.learner import Learner
 from redink.model.policy import Policy
 from redink.model.reward_model import RewardModel
+from redink.parallel.processes import Processes, join_team
 from redink.runs import checkpoints, lifecycle
 from redink.runs.files import write_json, writing
 from redink.runs.folder import RunFolder, step_of
@@ -21,7 +25,7 @@ from redink.verifiers.reward_model import reward_model_of
 
 
 def start(config: Config, name: str, callback: Callback | None) -> tuple[RunFolder, dict[str, Any]]:
-    with open_job(config) as job:
+    with _in_team(config) as job:
         learner = load_learner(job)
         _pin_models(job)
         # Only now, so that a recipe that cannot start leaves nothing behind.
@@ -34,13 +38,13 @@ def start(config: Config, name: str, callback: Callback | None) -> tuple[RunFold
             }
             lifecycle.create(run, job.config, identity, describe_device(learner))
             note(f"Training for {job.steps:,} steps in {run.path}")
-            return run, Loop(job, learner, run, None).run(callback)
+            return run, _lead(job, learner, run, None, callback)
 
 
 def resume(run: RunFolder, config: Config, callback: Callback | None, *, new_model: bool) -> dict[str, Any]:
     """The caller owns the run. `new_model` says that the user has named the starting model again."""
     info = run.info()
-    with open_job(config) as job:
+    with _in_team(config) as job:
         if job.tasks_hash() != info["data"]:
             raise InputError(
                 f"The tasks are not those that {run.path} began with. Restore them, or start a new run "
@@ -68,7 +72,45 @@ def resume(run: RunFolder, config: Config, callback: Callback | None, *, new_mod
         _pin_models(job)
         lifecycle.rewind(run, done)
         lifecycle.write_config(run, job.config)
-        return Loop(job, learner, run, checkpoint).run(callback)
+        return _lead(job, learner, run, checkpoint, callback)
+
+
+def follow(config: Config) -> tuple[Path, dict[str, Any]]:
+    """The part of every process but the first. Returns the run's folder and summary."""
+    with _in_team(config) as job:
+        assert isinstance(job.team, Processes)
+        learner = load_learner(job)
+        _join(job, learner)
+        make_method(job, learner)
+        return job.team.follow()
+
+
+@contextmanager
+def _in_team(config: Config) -> Iterator[Job]:
+    with join_team(config) as team:
+        separate_critic = uses_critic(config) and config.critic.separate
+        if team.sharded and (separate_critic or config.algorithm == "reward-model"):
+            what = "critic.separate" if separate_critic else "A reward model"
+            raise InputError(f"{what} cannot be trained with sharded weights. Set parallel=ddp.")
+        with open_job(config) as job:
+            yield replace(job, team=team)
+
+
+def _join(job: Job, learner: Learner) -> None:
+    if isinstance(job.team, Processes):
+        job.team.agree({"tasks": job.tasks_hash(), "weights": learner.fingerprint()})
+    job.team.share(job, *job.train_tasks, *job.tasks.valid, *job.tasks.test)
+    learner.join(job.team)
+
+
+def _lead(
+    job: Job, learner: Learner, run: RunFolder, checkpoint: Path | None, callback: Callback | None
+) -> dict[str, Any]:
+    _join(job, learner)
+    summary = Loop(job, learner, run, checkpoint).run(callback)
+    if isinstance(job.team, Processes):
+        job.team.dismiss((run.path, summary))
+    return summary
 
 
 def _pin_models(job: Job) -> None:
@@ -98,10 +140,16 @@ def _set_aside(path: Path, prefix: str = "damaged") -> Path:
 
 
 def load_learner(job: Job) -> Learner:
+    kind = RewardModel if job.config.algorithm == "reward-model" else Policy
+    if not job.team.leads:
+        return kind(job.source, job.config, lambda line: None)
     for line in job.tasks.notes:
         note(line)
-    kind = RewardModel if job.config.algorithm == "reward-model" else Policy
     learner = kind(job.source, job.config, note)
+    if job.team.size > 1:
+        note(
+            f"{job.team.size} processes, each with {'a part' if job.team.sharded else 'a copy'} of the weights"
+        )
     trained = sum(parameter.numel() for parameter in learner.parameters.values())
     note(f"{job.config.model} on {describe_device(learner)}, with {trained:,} weights to train")
     note(

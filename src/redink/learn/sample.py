@@ -20,6 +20,7 @@ class Sample:
     values: Tensor | None = None
     returns: Tensor | None = None
     advantages: Tensor | None = None
+    weight: float = 0.0  # of each of its tokens, in the present minibatch's loss
 
     @property
     def tokens(self) -> Sequence[int]:

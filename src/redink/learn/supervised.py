@@ -1,11 +1,12 @@
 """Supervised fine-tuning on demonstrations, as a step of the same loop."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from redink.environments.game import Game
 from redink.environments.play import Table
@@ -22,25 +23,29 @@ from redink.records import Task
 from redink.seeds import keyed_generator
 
 
+@dataclass(frozen=True, eq=False)
+class _Taught(Text):
+    weight: float  # of each of its tokens
+
+
 class Supervised:
     def __init__(self, job: Job, policy: Policy) -> None:
         self._job, self._policy, config = job, policy, job.config
         self._stream = TaskStream(job.tasks.train, config.seed)
-        self.optimizer = Optimizer([ParameterGroup(policy.parameters, config.optim.lr or 0.0)], config.optim)
+        self.optimizer = Optimizer(
+            [ParameterGroup(policy.parameters, config.optim.lr or 0.0)], config.optim, job.team
+        )
 
     def step(self, step: int) -> StepResult:
         config, timed = self._job.config, Stopwatch()
         texts = _encode(self._job, self._stream.take(config.rollout.prompts))
         lengths = [len(text.positions) for text in texts]
         shares = token_weights(lengths, config.loss.normalize, config.rollout.max_tokens)
-        weights = dict(zip(texts, shares, strict=True))
-        seed = int(keyed_generator(config.seed, "dropout", step).random() * 2**53)
-        loss = 0.0
-        with timed("update"), self._policy.lora_dropout(seed):
-            for answers in _scored_passes(self._policy, texts):
-                part = -torch.stack([own.sum() * weights[text] for text, own in answers.items()]).sum()
-                part.backward()
-                loss += float(part.detach())
+        taught = [
+            [_Taught(text.tokens, text.positions, share)] for text, share in zip(texts, shares, strict=True)
+        ]
+        with timed("update"):
+            loss = math.fsum(self._policy.spread(partial(_teach, self._policy, (config.seed, step)), taught))
             norm = self.optimizer.step()
         metrics = {"reward": None, "kl": None, "loss": loss, "length": sum(lengths) / len(lengths)}
         return StepResult(metrics | {"grad_norm": norm, "skipped_updates": int(norm is None)} | timed.seconds)
@@ -69,14 +74,20 @@ def _taught_episode(job: Job, table: Table, game: Game, turns: Sequence[str]) ->
     return Text(tokens, positions)
 
 
-def _scored_passes(policy: Policy, texts: Sequence[Text]) -> Iterator[dict[Text, Tensor]]:
-    for batch in policy.passes(texts):
-        yield by_sequence(batch, policy.score(batch, 1.0).logprobs)
+def _teach(policy: Policy, key: tuple[int, int], batch: Sequence[_Taught]) -> list[float]:
+    seed = int(keyed_generator("dropout", *key, batch[0].tokens).random() * 2**53)
+    with policy.lora_dropout(seed):
+        logprobs = by_sequence(batch, policy.score(batch, 1.0).logprobs)
+        losses = torch.stack([-own.sum() * text.weight for text, own in logprobs.items()])
+        policy.team.backward(losses.sum())
+    return losses.tolist()
+
+
+def demonstration_losses(job: Job, policy: Policy, tasks: Sequence[Task]) -> list[float]:
+    """Each task's mean negative log-prob of its demonstration."""
+    return policy.spread(partial(_mean_losses, policy), [[text] for text in _encode(job, tasks)])
 
 
 @torch.no_grad()
-def demonstration_losses(job: Job, policy: Policy, tasks: Sequence[Task]) -> list[float]:
-    """Each task's mean negative log-prob of its demonstration."""
-    texts = _encode(job, tasks)
-    logprobs = {text: own for answers in _scored_passes(policy, texts) for text, own in answers.items()}
-    return [-float(logprobs[text].mean()) for text in texts]
+def _mean_losses(policy: Policy, batch: Sequence[Text]) -> list[float]:
+    return [-float(own.mean()) for own in by_sequence(batch, policy.score(batch, 1.0).logprobs).values()]

@@ -1,8 +1,12 @@
 """The updates of one step. Nothing here knows which algorithm it serves."""
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from functools import partial
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -19,6 +23,7 @@ from redink.model.scoring import by_sequence
 from redink.seeds import keyed_generator
 
 Terms = dict[str, Tensor]  # each a value a token
+Parts = dict[str, float]  # what one answer adds to each figure
 
 
 class Updater:
@@ -27,6 +32,7 @@ class Updater:
     ) -> None:
         self._policy, self._critic, self._optimizer = policy, critic, optimizer
         self._config, self._loss = config, loss
+        policy.team.share(self)
 
     def run(self, samples: Sequence[Sample], step: int, kl_coef: float) -> dict[str, float]:
         figures: dict[str, list[float]] = defaultdict(list)
@@ -58,38 +64,56 @@ class Updater:
         config, critic = self._config, self._critic
         lengths = [len(sample) for sample in minibatch]
         shares = objectives.token_weights(lengths, config.loss.normalize, config.rollout.max_tokens)
-        tally = _Tally(dict(zip(minibatch, shares, strict=True)))
+        for sample, share in zip(minibatch, shares, strict=True):
+            sample.weight = share
+        parts: list[Parts] = []
         if critic is None or step > config.critic.warmup:
-            self._policy_passes(minibatch, tally, kl_coef if config.kl.placement == "loss" else 0.0)
-        if critic and critic.separate:
-            with critic.own_adapter():
-                self._critic_passes(minibatch, tally, critic)
-        elif critic and step <= config.critic.warmup:
-            self._critic_passes(minibatch, tally, critic)
-        return tally.figures()
+            groups = by_group([sample for sample in minibatch if self._is_needed(sample)])
+            work = partial(self._policy_pass, kl_coef if config.kl.placement == "loss" else 0.0)
+            for sample, (logprobs, own) in zip(
+                chain(*groups), self._policy.spread(work, groups), strict=True
+            ):
+                sample.logprobs = logprobs
+                parts.append(own)
+        if critic and (critic.separate or step <= config.critic.warmup):
+            parts += self._policy.spread(self._critic_pass, by_group(minibatch))
+        sums = {name: math.fsum(own.get(name, 0.0) for own in parts) for name in dict.fromkeys(chain(*parts))}
+        clip_fraction = sums.pop("clipped", 0.0) / sum(lengths)
+        return {"loss": sum(sums.values(), 0.0), **sums, "clip_fraction": clip_fraction}
 
-    def _policy_passes(self, minibatch: Sequence[Sample], tally: "_Tally", kl_coef: float) -> None:
-        """With the value loss of a critic that shares the policy's trunk."""
+    def _policy_pass(self, kl_coef: float, batch: Sequence[Sample]) -> list[tuple[Tensor, Parts]]:
+        """With the value loss of a critic that shares the policy's trunk. Also gives the old log-probs."""
         config, critic = self._config, self._critic
-        for batch in self._policy.passes([sample for sample in minibatch if self._is_needed(sample)]):
-            scores = self._policy.score(batch, config.rollout.temperature, entropy=config.loss.entropy > 0)
-            terms = {
-                sample: self._policy_terms(sample, logprobs, kl_coef)
-                for sample, logprobs in by_sequence(batch, scores.logprobs).items()
-            }
-            if scores.entropy is not None:
-                for sample, entropy in by_sequence(batch, scores.entropy).items():
-                    terms[sample]["loss/entropy"] = -config.loss.entropy * entropy
-            if critic and not critic.separate:
-                for sample, values in by_sequence(batch, critic.values(scores.hidden)).items():
-                    terms[sample] |= self._value_terms(sample, values)
-            tally.add(terms).backward()
+        scores = self._policy.score(batch, config.rollout.temperature, entropy=config.loss.entropy > 0)
+        terms, old = {}, []
+        for sample, logprobs in by_sequence(batch, scores.logprobs).items():
+            # In a step's only update, these are also the old log-probs.
+            old.append(logprobs.detach().clone() if sample.logprobs is None else sample.logprobs)
+            terms[sample] = self._policy_terms(sample, logprobs, old[-1], kl_coef)
+        if scores.entropy is not None:
+            for sample, entropy in by_sequence(batch, scores.entropy).items():
+                terms[sample]["loss/entropy"] = -config.loss.entropy * entropy
+        if critic and not critic.separate:
+            for sample, values in by_sequence(batch, critic.values(scores.hidden)).items():
+                terms[sample] |= self._value_terms(sample, values)
+        return list(zip(old, self._learn(terms), strict=True))
 
-    def _critic_passes(self, minibatch: Sequence[Sample], tally: "_Tally", critic: Critic) -> None:
+    def _critic_pass(self, batch: Sequence[Sample]) -> list[Parts]:
         """The value loss alone, which leaves the policy as it is."""
-        for batch in self._policy.passes(minibatch):
-            values = by_sequence(batch, critic.own_values(batch))
-            tally.add({sample: self._value_terms(sample, own) for sample, own in values.items()}).backward()
+        assert self._critic is not None
+        with self._critic.own_adapter() if self._critic.separate else nullcontext():
+            values = by_sequence(batch, self._critic.own_values(batch))
+            return self._learn({sample: self._value_terms(sample, own) for sample, own in values.items()})
+
+    def _learn(self, terms: Mapping[Sample, Terms]) -> list[Parts]:
+        """Weigh each answer's terms into the loss, and take its gradient."""
+        weighed = [
+            {name: values.sum() * (1 if name == "clipped" else sample.weight) for name, values in own.items()}
+            for sample, own in terms.items()
+        ]
+        losses = [value for own in weighed for name, value in own.items() if name != "clipped"]
+        self._policy.team.backward(torch.stack(losses).sum())
+        return [{name: value.item() for name, value in own.items()} for own in weighed]
 
     def _is_needed(self, sample: Sample) -> bool:
         """An answer with no advantage and no other loss adds nothing to the gradient, so it is not run."""
@@ -98,10 +122,8 @@ class Updater:
         )
         return bool(has_other_loss or known(sample.advantages).any())
 
-    def _policy_terms(self, sample: Sample, logprobs: Tensor, kl_coef: float) -> Terms:
-        if sample.logprobs is None:  # the step's only update, so these are also the old log-probs
-            sample.logprobs = logprobs.detach()
-        old, advantages = sample.logprobs, known(sample.advantages)
+    def _policy_terms(self, sample: Sample, logprobs: Tensor, old: Tensor, kl_coef: float) -> Terms:
+        advantages = known(sample.advantages)
         if self._loss is None:
             loss, clipped = objectives.clipped_surrogate(logprobs, old, advantages, self._config.loss)
             terms = {"loss/policy": loss, "clipped": clipped}
@@ -119,25 +141,3 @@ class Updater:
         settings = self._config.critic
         old, returns = known(sample.values), known(sample.returns)
         return {"loss/value": settings.coef * objectives.value_loss(values, old, returns, settings.clip)}
-
-
-class _Tally:
-    """Weighs each answer's terms into the loss, and remembers the parts."""
-
-    def __init__(self, weights: Mapping[Sample, float]) -> None:
-        self._weights = weights
-        self._sums: dict[str, list[Tensor]] = defaultdict(list)
-
-    def add(self, terms: Mapping[Sample, Terms]) -> Tensor:
-        losses = []
-        for sample, own in terms.items():
-            for name, values in own.items():
-                if name != "clipped":
-                    losses.append(values.sum() * self._weights[sample])
-                self._sums[name].append(values.sum() if name == "clipped" else losses[-1].detach())
-        return torch.stack(losses).sum()
-
-    def figures(self) -> dict[str, float]:
-        parts = {name: float(torch.stack(values).sum()) for name, values in self._sums.items()}
-        clip_fraction = parts.pop("clipped", 0.0) / sum(map(len, self._weights))
-        return {"loss": sum(parts.values(), 0.0), **parts, "clip_fraction": clip_fraction}

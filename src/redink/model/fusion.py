@@ -82,9 +82,9 @@ class _Product:
         self._sizes = [len(_matrix(module)) for module in modules]
         self._input: Tensor | None = None
         self._outputs: dict[int, Tensor] = {}
-        self._stacked = self._stack() if self.frozen else None
-        if self._stacked and len(modules) > 1:
-            for module, rows in zip(modules, self._stacked.weight.split(self._sizes), strict=True):
+        self.stacked = self._stack() if self.frozen else None
+        if self.stacked and len(modules) > 1:
+            for module, rows in zip(modules, self.stacked.weight.split(self._sizes), strict=True):
                 _base(module).weight.data = rows  # the same values; the first copy is freed
 
     def _stack(self) -> _Weights:
@@ -94,7 +94,7 @@ class _Product:
 
     def weights(self) -> _Weights:
         """The weights under whichever adapter is active."""
-        weight, bias, *_ = self._stacked or self._stack()
+        weight, bias, *_ = self.stacked or self._stack()
         downs, ups = [], []
         for module, size in zip(self.modules, self._sizes, strict=True):
             active = (
@@ -177,6 +177,12 @@ class Fusion:
                 product.fixed = None
                 if not product.frozen:
                     product.remove()
+
+    def loosen(self) -> None:
+        """Hold on to no weights, since they are about to be sharded. Only sampling is fused from now on."""
+        self.remove()
+        for product in self._products:
+            product.frozen, product.stacked = False, None
 
     def remove(self) -> None:
         for product in self._products:

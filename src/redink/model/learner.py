@@ -17,6 +17,7 @@ from redink.config import Config, LoraConfig
 from redink.errors import InputError, suggest
 from redink.model.allocator import keep_freed_memory
 from redink.model.source import ModelSource, choose_device, choose_dtype
+from redink.parallel.team import Team
 
 
 class Learner:
@@ -24,7 +25,7 @@ class Learner:
     parameters: dict[str, nn.Parameter]
 
     def __init__(self, source: ModelSource, config: Config) -> None:
-        self.source = source
+        self.source, self.team = source, Team()
         self.device = choose_device(config.device)
         self.dtype = choose_dtype(config.dtype, self.device)
         self.token_budget = config.token_budget or (896 if self.device.type == "cpu" else 4096)
@@ -39,6 +40,10 @@ class Learner:
             if "lora_" not in name or (self.source.adapter and "lora_B" in name)
         )
         return hashlib.sha256(repr(sorted(heads)).encode()).hexdigest()
+
+    def join(self, team: Team) -> None:
+        self.team = team
+        team.share(self)
 
     def save(self, folder: Path) -> None:
         raise NotImplementedError

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,9 @@ from redink.model.fast_path import Unsupported, enable_fast_path
 from redink.model.fusion import Fusion
 from redink.model.learner import Learner, add_adapter, checkpoint_layers
 from redink.model.scoring import PackedScorer, PlainScorer, Scorable, ScorableT, Scorer, Scores
+from redink.model.shards import ShardedScorer, gathered
 from redink.model.source import ModelSource
+from redink.parallel.team import Result, Team, Work
 
 _POLICY, _REFERENCE = "default", "reference"
 
@@ -49,9 +51,25 @@ class Policy(Learner):
         scorer = PackedScorer if self.fusion else PlainScorer
         self._scorer: Scorer = scorer(self.model)
         # When all weights train, nothing has been put in place of a module's forward, so a copy is whole.
-        self._starting: Scorer = scorer(copy.deepcopy(self.model)) if all_weights else self._scorer
+        self._copy = copy.deepcopy(self.model) if all_weights else None
+        self._starting: Scorer = self._scorer if self._copy is None else scorer(self._copy)
         if config.gradient_checkpointing:
             checkpoint_layers(self.model)
+
+    def join(self, team: Team) -> None:
+        super().join(team)
+        if not team.sharded:
+            return
+        if self.fusion:
+            self.fusion.loosen()
+        scorer = ShardedScorer(self.model, self._scorer)
+        self._starting = scorer if self._copy is None else ShardedScorer(self._copy, self._starting)
+        self._scorer = scorer
+        self.parameters = {n: p for n, p in self.model.named_parameters() if n in self.parameters}
+
+    def whole(self) -> AbstractContextManager[Any]:
+        """For sampling. If the weights are sharded, every process must enter this at once."""
+        return self._scorer.whole() if isinstance(self._scorer, ShardedScorer) else nullcontext()
 
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.model.dtype != self.dtype)
@@ -59,6 +77,10 @@ class Policy(Learner):
     def passes(self, sequences: Sequence[ScorableT]) -> list[list[ScorableT]]:
         plan = self._scorer.plan(sequences, self.token_budget)
         return [[sequences[index] for index in indices] for indices in plan]
+
+    def spread(self, work: Work[ScorableT, Result], groups: Sequence[Sequence[ScorableT]]) -> list[Result]:
+        """Give `work` a pass of sequences at a time, in whichever process their group is dealt to."""
+        return self.team.passes(work, groups, self.passes, lambda sequence: len(sequence.tokens))
 
     def score(self, sequences: Sequence[Scorable], temperature: float, *, entropy: bool = False) -> Scores:
         with self.autocast():
@@ -120,12 +142,26 @@ class Policy(Learner):
 
     def save(self, folder: Path) -> None:
         """Write what PEFT or transformers alone can load."""
+        weights = self.team.everyone(self._gathered_weights) if self.team.sharded else None
         if self.peft is not None:
-            self.peft.save_pretrained(folder, selected_adapters=[_POLICY], save_embedding_layers=False)
+            self.peft.save_pretrained(
+                folder, selected_adapters=[_POLICY], save_embedding_layers=False, state_dict=weights
+            )
             (folder / "README.md").unlink(missing_ok=True)  # PEFT's blank model card
         else:
-            self.model.save_pretrained(folder)
+            self.model.save_pretrained(folder, state_dict=weights)
         self.source.tokenizer.save_pretrained(folder)
+
+    def _gathered_weights(self) -> dict[str, Tensor]:
+        kept = {id(tensor) for tensor in (*self.parameters.values(), *self.model.buffers())}
+        weights = {}
+        for name, tensor in (self.peft or self.model).state_dict(keep_vars=True).items():
+            if id(tensor) in kept:
+                kept.remove(id(tensor))  # tied weights are saved once
+                whole = gathered(tensor.detach())
+                if self.team.leads:
+                    weights[name] = whole.cpu()
+        return weights
 
 
 def _load_weights(source: ModelSource, dtype: torch.dtype) -> Any:

@@ -56,4 +56,5 @@ class PlainSampler:
                 generation_config=GenerationConfig(max_new_tokens=sampling.max_tokens, do_sample=False),
                 logits_processor=[force_our_draw],
                 stopping_criteria=[all_stopped],
+                synced_gpus=False,  # each of a run's processes samples at its own pace
             )

@@ -1,7 +1,6 @@
 """What each `--mode` does."""
 
 import argparse
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -18,6 +17,7 @@ from redink.data.plan import load_plan
 from redink.errors import InputError
 from redink.evaluation.exam import find_benchmark
 from redink.evaluation.settings import EvalSettings
+from redink.parallel.launch import is_follower
 from redink.recipes import apply_overrides, as_yaml
 from redink.terminal import note, printable
 from redink.verifiers.rubric import Rubric
@@ -47,8 +47,8 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
 def run(argv: Sequence[str]) -> None:
     args = _parse(argv)
-    if os.environ.get("WORLD_SIZE", "1") not in ("", "1"):
-        raise InputError("redink runs in one process for now. Use: accelerate launch --num_processes 1 ...")
+    if is_follower() and args.mode != "fine_tune":
+        return  # the other modes are the first process's alone
     translation = Translation(args.param, args.framework_params)
 
     evaluates = args.mode.startswith("evaluate_")
@@ -68,7 +68,8 @@ def run(argv: Sequence[str]) -> None:
     if args.mode == "fine_tune" and config.out is None:
         config = config.model_copy(update={"out": str(next_run(savings))})
 
-    _print_translation(translation, config)
+    if not is_follower():
+        _print_translation(translation, config)
     if args.mode == "fine_tune":
         redink.train(config)
     elif evaluates:

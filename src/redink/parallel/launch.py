@@ -1,0 +1,13 @@
+"""What the launcher has told this process. No torch."""
+
+import os
+
+
+def launched_processes() -> int:
+    # A scheduler may set WORLD_SIZE alone, for processes that are not meant to meet.
+    met = all(os.environ.get(name) for name in ("RANK", "MASTER_ADDR"))
+    return int(os.environ.get("WORLD_SIZE") or 1) if met else 1
+
+
+def is_follower() -> bool:
+    return launched_processes() > 1 and int(os.environ["RANK"]) > 0

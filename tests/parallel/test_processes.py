@@ -1,0 +1,172 @@
+"""Two CPU processes under torchrun, against one."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import team_worker
+import torch
+import toy_envs
+from commands import write
+from safetensors.torch import load_file
+from tiny import save_tiny_model
+from toy import PROMPTS, held_out, lines, recipe, untimed_metrics, write_tasks
+
+import redink
+from redink.parallel.team import deal
+
+# Three groups for two processes, in small passes, so that one process has fewer of its own.
+COMMON = [
+    "rollout.prompts=3",
+    "token_budget=48",
+    "optim.lr=1e-3",
+    "optim.eps=1e-3",
+    "optim.max_grad_norm=0.5",
+]
+PPO = ["algorithm=ppo", "update.minibatches=2", "score.normalize=true", "kl.target=0.1", "kl.horizon=10"]
+CASES = {
+    "grpo": ["credit=dense"],
+    "ppo": [*PPO, "critic.warmup=1", "steps=3", "gradient_checkpointing=true"],
+    "all-weights": ["lora=null", "loss.entropy=0.1"],
+    "plain": ["fast=false", "rollout.prompts=1"],
+    "adapter": [],
+    "env": [f"env={toy_envs.__file__}:Echo", "rollout.group=2"],
+    "sft": ["algorithm=sft", "rewards.toy=null"],
+    "dpo": ["algorithm=dpo"],
+}
+ONLY_DDP = {"critic": [*PPO, "critic.separate=true"], "reward-model": ["algorithm=reward-model"]}
+RUNS = [*((name, mode) for name in CASES for mode in ("ddp", "fsdp")), *((name, "ddp") for name in ONLY_DDP)]
+
+
+def environment(**more):
+    return os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "GLOO_SOCKET_IFNAME": "lo", **more}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return str(server.getsockname()[1])
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("team")
+
+
+@pytest.fixture(scope="module")
+def case(folder):
+    model = save_tiny_model(folder / "model", eos_token_id=list(range(1, 30)), tie_word_embeddings=True)
+    base = recipe(model, folder, device="cpu")
+    adapter = str(redink.train(base, out=folder / "start").path)
+    pairs = [{"prompt": prompt, "chosen": prompt[::-1], "rejected": "No."} for prompt in PROMPTS]
+    paired = {"data": str(write(folder / "pairs.jsonl", *pairs))}
+    taught = {"data": write_tasks(folder / "taught.jsonl", completion="Gladly.")}
+    taught["eval"] = {"test": write_tasks(folder / "unseen.jsonl", ["a", "b", "c"], completion="Yes.")}
+    keys = {"grpo": {"eval": held_out(folder, 1)}, "adapter": {"model": adapter}, "sft": taught}
+    keys |= {"dpo": paired, "reward-model": paired}
+
+    def make(name, mode, *more):
+        overrides = [*COMMON, *(CASES | ONLY_DDP)[name], f"out={folder / name}-{mode}", *more]
+        return {"recipe": base | keys.get(name, {}), "overrides": overrides}
+
+    return make
+
+
+@pytest.fixture(scope="module")
+def ranks(folder, case):
+    """What each of two processes saw. One launch serves every case, since most of its time is imports."""
+    cases = {f"{name}-{mode}": case(name, mode, f"parallel={mode}") for name, mode in RUNS}
+    redink.train(**case("ppo", "one-then-two", "steps=2"))
+    cases["one-then-two"] = {"resume": str(folder / "ppo-one-then-two"), "steps": 3, "parallel": "fsdp"}
+    cases["two-then-one"] = case("ppo", "two-then-one", "steps=2", "parallel=fsdp")
+    cases["bfloat16"] = case("adapter", "bfloat16", "parallel=fsdp", "dtype=bfloat16")
+    file = folder / "cases.json"
+    file.write_text(json.dumps(cases))
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    command = [sys.executable, *launch, f"--master-port={free_port()}", team_worker.__file__, file]
+    with subprocess.Popen(command, env=environment()) as launcher:
+        try:
+            assert launcher.wait(300) == 0
+        finally:
+            launcher.terminate()  # which it passes on, as it could not a kill
+    return [torch.load(folder / f"rank-{rank}.pt") for rank in range(2)]
+
+
+@pytest.fixture(scope="module")
+def alone(case):
+    runs = {}
+    return lambda name: runs.get(name) or runs.setdefault(name, team_worker.run(case(name, "alone")))
+
+
+def assert_same_tensors(first, second):
+    assert first.keys() == second.keys()
+    ours, theirs = (torch.cat([tensors[name].flatten() for name in first]) for tensors in (first, second))
+    assert (ours - theirs).norm() <= 2e-4 * theirs.norm() > 0
+
+
+def assert_same_run(run, expected):
+    run, expected = Path(run), Path(expected)
+    for ours, theirs in zip(untimed_metrics(run), untimed_metrics(expected), strict=True):
+        assert ours == pytest.approx(theirs, abs=1e-4)
+    for file in expected.glob("episodes/*"):
+        tokens = [[e["tokens"] for e in lines(place / "episodes" / file.name)] for place in (run, expected)]
+        assert tokens[0] == tokens[1]
+    last = max(expected.glob("checkpoints/*"))
+    for file in last.rglob("*.safetensors"):
+        assert_same_tensors(load_file(run / file.relative_to(expected)), load_file(file))
+
+
+@pytest.mark.parametrize(("name", "mode"), RUNS)
+def test_two_processes_have_the_gradients_and_leave_the_run_of_one(ranks, alone, name, mode):
+    expected = alone(name)
+    for seen in (rank[f"{name}-{mode}"] for rank in ranks):
+        for ours, theirs in zip(seen["gradients"], expected["gradients"], strict=True):
+            assert_same_tensors(ours, theirs)
+        assert seen["summary"]["checkpoint"] == expected["summary"]["checkpoint"]
+        assert seen["summary"]["after"] == pytest.approx(expected["summary"]["after"], abs=1e-4)
+    assert_same_run(seen["path"], expected["path"])
+
+
+@pytest.mark.parametrize("name", ["grpo", "ppo", "all-weights"])
+def test_fsdp_really_shards_and_its_processes_make_equal_passes(ranks, name):
+    first, second = (rank[f"{name}-fsdp"] for rank in ranks)
+    trained = {weight for weight in first["gradients"][-1] if not weight.startswith("critic.")}
+    assert first["sharded"] == second["sharded"] == trained != set()
+    assert first["passes"] == second["passes"] > first["padding"] + second["padding"] > 0
+    assert all(rank[f"{name}-ddp"]["passes"] and not rank[f"{name}-ddp"]["sharded"] for rank in ranks)
+
+
+def test_a_run_resumes_with_another_number_of_processes(ranks, alone, folder):
+    redink.train(resume=folder / "ppo-two-then-one", steps=3)
+    for name in ("one-then-two", "two-then-one"):
+        assert_same_run(folder / f"ppo-{name}", alone("ppo")["path"])
+
+
+def test_frozen_bfloat16_weights_are_sharded_beside_a_float32_adapter(ranks):
+    assert all(line["grad_norm"] > 0 for line in untimed_metrics(Path(ranks[0]["bfloat16"]["path"])))
+
+
+def test_a_process_that_dies_ends_the_other_with_an_error_and_a_checkpoint(tiny_model, tmp_path):
+    (tmp_path / "r.py").write_text(
+        "import os\n"
+        "def r(completions, trainer_state, **_):\n"
+        "    if os.environ['RANK'] == '1' and trainer_state.global_step == 1: os._exit(9)\n"
+        "    return [len(completion) for completion in completions]\n"
+    )
+    keys = recipe(tiny_model, tmp_path, device="cpu", rewards={"r": f"{tmp_path}/r.py:r"})
+    (tmp_path / "recipe.yaml").write_text(json.dumps(keys))
+    # With no launcher, which would end the survivor itself.
+    place = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    command = [sys.executable, "-m", "redink", "train", tmp_path / "recipe.yaml"]
+    with subprocess.Popen(command, env=environment(RANK="1", **place)) as dying:
+        first = subprocess.run(command, env=environment(RANK="0", **place), capture_output=True, timeout=300)
+    assert (first.returncode, dying.returncode) == (1, 9)
+    assert b"Saved at step 1" in first.stderr and b"Another process of this run has ended" in first.stderr
+
+
+def test_dealing_balances_cost_and_not_count():
+    assert deal([1, 9, 2, 3, 3], 2) == [[1], [0, 2, 3, 4]]
+    assert deal([5], 3) == [[0], [], []]
