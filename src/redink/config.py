@@ -134,6 +134,23 @@ class RolloutConfig(Section):
     redraws: Count = 3
 
 
+class VllmConfig(Section):
+    """A bare string stands for `{url: ...}`."""
+
+    url: str
+    folder: Location | None = None  # for adapters, which the server must be able to read; default: temporary
+    requests: Count = 256  # under way at once, from each process
+    retries: Annotated[int, Field(ge=0)] = 4
+    timeout: Positive = 600.0  # seconds
+    max_ratio: Annotated[float, Field(ge=1)] = 2.0  # of the trainer's probability of a token to the server's
+    ahead: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_url(cls, value: Any) -> Any:
+        return {"url": value} if isinstance(value, str) else value
+
+
 class LoraConfig(Section):
     rank: Count = 16
     alpha: Positive = 32.0
@@ -292,6 +309,7 @@ class Config(Section):
 
     prompt: PromptConfig = PromptConfig()
     rollout: RolloutConfig = RolloutConfig()
+    vllm: VllmConfig | None = None
     lora: LoraConfig | None = LoraConfig()
     optim: OptimConfig = OptimConfig()
     update: UpdateConfig = UpdateConfig()
@@ -326,6 +344,12 @@ class Config(Section):
             raise ValueError(f"{self.algorithm} learns from pairs and plays no environment; set env=null")
         if not is_rl(self):
             return self
+        if self.vllm and (self.rollout.top_p < 1 or self.rollout.top_k):
+            raise ValueError(
+                "a server's log-probs leave out what it cuts; set rollout.top_p=1 rollout.top_k=0"
+            )
+        if self.vllm and self.vllm.ahead and self.env:
+            raise ValueError("an environment's episodes cannot be sampled ahead; set vllm.ahead=false")
         if uses_critic(self) and self.critic.separate and self.lora is None:
             raise ValueError("critic.separate is a second adapter; set lora, or critic.separate=false")
         if self.credit.use is not None and self.credit.rule != "dense":

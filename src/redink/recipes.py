@@ -59,6 +59,8 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]
         old = merged.get(key)
         if key == "credit":  # `credit=dense` and `credit.strength=1` each keep what the other set
             old, value = ({"rule": v} if isinstance(v, str) else v for v in (old, value))
+        if key == "vllm":
+            old, value = ({"url": v} if isinstance(v, str) else v for v in (old, value))
         if key == "env" and old is not None and value is not None:
             merged[key] = _merge_env(dict(EnvConfig.spelt_out(old)), dict(EnvConfig.spelt_out(value)))
         elif key == "rewards" and isinstance(value, Mapping):

@@ -20,8 +20,10 @@ from redink.parallel.team import Team
 from redink.records import Task
 from redink.rollout.dialogue import Dialogue
 from redink.rollout.text import Codec
+from redink.rollout.vllm.server import Server, open_server
 from redink.runs.lifecycle import ENV_FUNCTIONS, storable, storable_env
 from redink.runs.trackers import require_trackers
+from redink.terminal import note
 from redink.verifiers.reward_model import with_fixed_reward_model
 from redink.verifiers.rubric import Rubric
 
@@ -35,6 +37,7 @@ class Job:
     rubric: Rubric
     table: Table | None  # where episodes are played, if the recipe has an environment
     hooks: Hooks
+    server: Server | None = None  # which samples in the policy's place
     team: Team = field(default_factory=Team)
 
     @property
@@ -80,7 +83,11 @@ def _content(name: str) -> str:
 
 @contextmanager
 def open_job(config: Config) -> Iterator[Job]:
-    config = with_defaults(config)
+    with ExitStack() as opened:
+        yield _make_job(with_defaults(config), opened)
+
+
+def _make_job(config: Config, opened: ExitStack) -> Job:
     if is_rl(config) and not config.env and not any(reward.weight for reward in config.rewards.values()):
         raise InputError(
             "The recipe has no reward. Add one, such as rewards.tests=1 or rewards.mine.use=FILE.py:FUNCTION."
@@ -91,6 +98,10 @@ def open_job(config: Config) -> Iterator[Job]:
     plan = load_plan(config)
     writes = config.algorithm != "reward-model"
     source = find_model(config.model, trust_remote_code=config.trust_remote_code, writes=writes)
+    server = opened.enter_context(open_server(config, config.vllm)) if config.vllm and is_rl(config) else None
+    if server and (served := server.context_length) and served < (source.context_length or math.inf):
+        note(f"The server's --max-model-len limits an episode to {served:,} tokens.")
+        source = replace(source, served_length=served)
     codec = Dialogue(source.tokenizer, config.prompt, source.stop_ids)
     codec.check_template([task for _, tasks in plan.train for task in tasks])
     if config.algorithm in PAIRED:
@@ -102,18 +113,24 @@ def open_job(config: Config) -> Iterator[Job]:
     graded = [] if config.algorithm in PAIRED else [*trained, *plan.valid, *plan.test]
     config = with_fixed_reward_model(config) if graded else config
     rewards = config.rewards if graded else {}
-    with ExitStack() as opened:
-        timeout, table = config.reward_timeout, None
-        if config.env:
-            played = [*(task for _, tasks in plan.train for task in tasks), *plan.valid, *plan.test]
-            table = opened.enter_context(open_table(config.env, config.sandbox, played, timeout=timeout))
-            table.try_out(played[0], expert=config.algorithm == "sft")
-        rubric = opened.enter_context(
-            Rubric(rewards, config.sandbox, graded, timeout=timeout, played=bool(table))
-        )
-        yield Job(
-            config=config, tasks=plan, source=source, codec=codec, rubric=rubric, table=table, hooks=hooks
-        )
+    timeout, table = config.reward_timeout, None
+    if config.env:
+        played = [*(task for _, tasks in plan.train for task in tasks), *plan.valid, *plan.test]
+        table = opened.enter_context(open_table(config.env, config.sandbox, played, timeout=timeout))
+        table.try_out(played[0], expert=config.algorithm == "sft")
+    rubric = opened.enter_context(
+        Rubric(rewards, config.sandbox, graded, timeout=timeout, played=bool(table))
+    )
+    return Job(
+        config=config,
+        tasks=plan,
+        source=source,
+        codec=codec,
+        rubric=rubric,
+        table=table,
+        hooks=hooks,
+        server=server,
+    )
 
 
 def _drop_overlong(plan: DataPlan, config: Config, source: ModelSource, codec: Codec) -> DataPlan:

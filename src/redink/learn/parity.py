@@ -22,10 +22,14 @@ def logprob_gap(samples: Sequence[Sample]) -> dict[str, float]:
 
 def check_parity(samples: Sequence[Sample], policy: Policy, config: Config) -> None:
     gap = logprob_gap(samples).get("logprob_gap", 0.0)
-    limit = config.max_logprob_gap or _LIMITS[policy.dtype]
+    limit = config.max_logprob_gap or _LIMITS[torch.bfloat16 if config.vllm else policy.dtype]
     if gap <= limit:
         return
-    if policy.dtype != torch.float32:
+    if config.vllm:
+        cause = (
+            "Check that the server has this model, unquantised, and that no other run is sending it weights"
+        )
+    elif policy.dtype != torch.float32:
         cause = "bfloat16 may be too coarse for this model: set dtype=float32"
     elif policy.fusion is not None:
         cause = (

@@ -19,7 +19,7 @@ from redink.learn.kl import KLController, estimate_kl
 from redink.learn.method import StepResult
 from redink.learn.optimizer import Optimizer, ParameterGroup
 from redink.learn.parity import logprob_gap
-from redink.learn.rollouts import roll_out
+from redink.learn.rollouts import Ahead, roll_out
 from redink.learn.sample import Sample, by_group, known
 from redink.learn.scores import ScoreShaper
 from redink.learn.stream import TaskStream, number_draws
@@ -37,6 +37,10 @@ class Reinforcement:
         self._config = config = job.config
         job.team.share(self)
         self._stream = TaskStream(job.tasks.train, config.seed)
+        self._sampling = Sampling(
+            **config.rollout.model_dump(include={"max_tokens", "temperature", "top_p", "top_k"})
+        )
+        self._ahead: tuple[Ahead, Counter[str]] | None = None
         self._shaper = ScoreShaper(config.score)
         self._kl = KLController(config.kl)
         self._critic = Critic(policy, separate=config.critic.separate) if uses_critic(config) else None
@@ -75,28 +79,31 @@ class Reinforcement:
 
     def _collect(self, step: int, timed: Stopwatch) -> tuple[list[list[Episode]], list[int]]:
         """Every group that was sampled, and the indices of those to learn from."""
-        rollout = self._config.rollout
-        sampling = Sampling(
-            max_tokens=rollout.max_tokens,
-            temperature=rollout.temperature,
-            top_p=rollout.top_p,
-            top_k=rollout.top_k,
-        )
+        rollout, seed = self._config.rollout, self._config.seed
         groups: list[list[Episode]] = []
         chosen: list[int] = []
-        drawn: Counter[str] = Counter()
+        ahead, drawn = self._ahead or (None, Counter[str]())
         for _ in range(1 + rollout.redraws if rollout.no_signal == "redraw" else 1):
-            draws = number_draws(self._stream.take(rollout.prompts - len(chosen)), rollout.group, drawn)
-            wanted = [draws[start : start + rollout.group] for start in range(0, len(draws), rollout.group)]
-            for group in roll_out(
-                self._job, self._policy, wanted, sampling, (self._config.seed, step), timed
-            ):
+            if ahead:
+                self._stream.take(rollout.prompts)
+                sampled, ahead = ahead.graded(timed), None
+            else:
+                wanted = number_draws(self._stream.take(rollout.prompts - len(chosen)), rollout.group, drawn)
+                sampled = roll_out(self._job, self._policy, wanted, self._sampling, (seed, step), timed)
+            for group in sampled:
                 groups.append(group)
                 if rollout.no_signal == "keep" or self._has_signal(groups[-1]):
                     chosen.append(len(groups) - 1)
             if len(chosen) == rollout.prompts:
                 break
         stop_if_mostly_faults([episode for group in groups for episode in group])
+        self._ahead = None
+        if self._config.vllm and self._config.vllm.ahead and step < self._job.steps:
+            # The stream stays where it is, so a run that resumes from this step meets these tasks too.
+            drawn = Counter()
+            wanted = number_draws(self._stream.peek(rollout.prompts), rollout.group, drawn)
+            with timed("sample"):
+                self._ahead = Ahead(self._job, self._policy, wanted, self._sampling, (seed, step + 1)), drawn
         return groups, chosen
 
     def _has_signal(self, group: Sequence[Episode]) -> bool:

@@ -1,6 +1,7 @@
 """Sampling and grading whole groups, each in one of the run's processes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
@@ -22,12 +23,56 @@ class _Share(NamedTuple):
 def roll_out(
     job: Job, policy: Policy, groups: Sequence[Draws], sampling: Sampling, key: Key, timed: Stopwatch
 ) -> list[list[Episode]]:
+    with timed("sample"):
+        served = job.server.publish(policy) if job.server else None
+
+    def sample(hand: Sequence[int]) -> Callable[[], list[Episode]]:
+        return partial(_sample, job, policy, served, [d for i in hand for d in groups[i]], sampling, key)
+
+    return _in_shares(job, groups, sampling, sample, timed)
+
+
+class Ahead:
+    """The next step's groups, which a server samples while this step's update is made."""
+
+    def __init__(
+        self, job: Job, policy: Policy, groups: Sequence[Draws], sampling: Sampling, key: Key
+    ) -> None:
+        assert job.server is not None
+        self._job, self._groups, self._sampling = job, groups, sampling
+        draws, served = [draw for group in groups for draw in group], job.server.publish(policy)
+        thread = ThreadPoolExecutor(1)
+        self._episodes: Future[list[Episode]] = thread.submit(
+            _sample, job, policy, served, draws, sampling, key
+        )
+        thread.shutdown(wait=False)
+        job.server.busy_with = self._episodes
+
+    def graded(self, timed: Stopwatch) -> list[list[Episode]]:
+        with timed("sample"):
+            episodes = iter(self._episodes.result())
+        sampled = [[next(episodes) for _ in group] for group in self._groups]
+
+        def given(hand: Sequence[int]) -> Callable[[], list[Episode]]:
+            return partial(list, [episode for index in hand for episode in sampled[index]])
+
+        return _in_shares(self._job, self._groups, self._sampling, given, timed)
+
+
+def _in_shares(
+    job: Job,
+    groups: Sequence[Draws],
+    sampling: Sampling,
+    episodes_of: Callable[[Sequence[int]], Callable[[], list[Episode]]],
+    timed: Stopwatch,
+) -> list[list[Episode]]:
+    """Each process gets the episodes of some groups, and grades them."""
     team, progress = job.team, job.rubric.progress
     # Of a group's tokens only the prompt's are known yet, at about four characters each.
     costs = [len(str(group[0][0].prompt)) / 4 + len(group) * sampling.max_tokens for group in groups]
     hands = deal(costs, team.size)
-    work = partial(_roll_out, job, policy, sampling, key, (progress.step, progress.steps))
-    shares = team.each([partial(work, [draw for index in hand for draw in groups[index]]) for hand in hands])
+    steps = progress.step, progress.steps
+    shares = team.each([partial(_share, job, steps, episodes_of(hand)) for hand in hands])
 
     for phase, seconds in max((share.seconds for share in shares), key=lambda s: sum(s.values())).items():
         timed.seconds[phase] += seconds
@@ -40,16 +85,26 @@ def roll_out(
     return [episodes[index] for index in range(len(groups))]
 
 
-def _roll_out(
-    job: Job, policy: Policy, sampling: Sampling, key: Key, steps: tuple[int, int], draws: Draws
-) -> _Share:
+def _share(job: Job, steps: tuple[int, int], sample: Callable[[], list[Episode]]) -> _Share:
     timed, progress = Stopwatch(), job.rubric.progress
     progress.step, progress.steps = steps
-    with timed("sample"), policy.whole():
-        episodes = Driver(policy, job.config.prompt, job.table).run(draws, sampling, key) if draws else []
+    with timed("sample"):
+        episodes = sample()
     with timed("grade"):
         episodes = graded(episodes, job.rubric)
     if job.team.leads:  # whose rewards have logged where they should
         return _Share(episodes, timed.seconds, {})
     logged, progress.logged = progress.logged, {}
     return _Share(episodes, timed.seconds, logged)
+
+
+def _sample(
+    job: Job, policy: Policy, served: str | None, draws: Draws, sampling: Sampling, key: Key
+) -> list[Episode]:
+    """`served` is the policy's name on the run's server, if it has one."""
+    driver = Driver(policy, job.config.prompt, job.table)
+    if job.server and served:
+        driver.sampler = job.server.sampler(served)
+        return driver.run(draws, sampling, key)
+    with policy.whole():
+        return driver.run(draws, sampling, key) if draws else []

@@ -99,7 +99,7 @@ def _in_team(config: Config) -> Iterator[Job]:
 def _join(job: Job, learner: Learner) -> None:
     if isinstance(job.team, Processes):
         job.team.agree({"tasks": job.tasks_hash(), "weights": learner.fingerprint()})
-    job.team.share(job, *job.train_tasks, *job.tasks.valid, *job.tasks.test)
+    job.team.share(job, *filter(None, [job.server]), *job.train_tasks, *job.tasks.valid, *job.tasks.test)
     learner.join(job.team)
 
 
@@ -147,9 +147,8 @@ def load_learner(job: Job) -> Learner:
         note(line)
     learner = kind(job.source, job.config, note)
     if job.team.size > 1:
-        note(
-            f"{job.team.size} processes, each with {'a part' if job.team.sharded else 'a copy'} of the weights"
-        )
+        held = "a part" if job.team.sharded else "a copy"
+        note(f"{job.team.size} processes, each with {held} of the weights")
     trained = sum(parameter.numel() for parameter in learner.parameters.values())
     note(f"{job.config.model} on {describe_device(learner)}, with {trained:,} weights to train")
     note(

@@ -18,6 +18,11 @@ class TaskStream:
     def take(self, count: int) -> list[Task]:
         return [self._next() for _ in range(count)]
 
+    def peek(self, count: int) -> list[Task]:
+        taken = list(self.taken)
+        tasks, self.taken = self.take(count), taken
+        return tasks
+
     def _next(self) -> Task:
         # The source furthest behind its share goes next, so the mix is exact rather than only expected.
         source = min(range(len(self.taken)), key=lambda i: (self.taken[i] + 0.5) / self._sources[i][0])
@@ -30,10 +35,10 @@ class TaskStream:
         return tasks[self._orders[source][1][place]]
 
 
-def number_draws(tasks: Sequence[Task], group: int, drawn: Counter[str]) -> list[tuple[Task, int]]:
-    """A task that comes up twice in a step goes on counting, or its two groups would be the same."""
+def number_draws(tasks: Sequence[Task], group: int, drawn: Counter[str]) -> list[list[tuple[Task, int]]]:
+    """A group a task. One that comes up twice in a step goes on counting, or both would be the same."""
     draws = []
     for task in tasks:
-        draws += [(task, drawn[task.id] + sample) for sample in range(group)]
+        draws.append([(task, drawn[task.id] + sample) for sample in range(group)])
         drawn[task.id] += group
     return draws

@@ -130,6 +130,10 @@ class Updater:
         else:
             arguments = {"logprobs": logprobs, "old_logprobs": old, "advantages": advantages}
             terms = {"loss/policy": self._loss(len(sample), **arguments)}
+        if vllm := self._config.vllm:
+            # Importance sampling, truncated: the server drew from a slightly other, or older, policy.
+            ratio = (old - sample.sampler_logprobs()).exp().clamp(max=vllm.max_ratio)
+            terms["loss/policy"] = ratio * terms["loss/policy"]
         if kl_coef:
             reference = known(sample.reference)
             terms["loss/kl"] = kl_coef * objectives.kl_loss(

@@ -140,7 +140,7 @@ class Policy(Learner):
             finally:
                 self.peft.set_adapter(_POLICY)
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, *, tokenizer: bool = True) -> None:
         """Write what PEFT or transformers alone can load."""
         weights = self.team.everyone(self._gathered_weights) if self.team.sharded else None
         if self.peft is not None:
@@ -150,7 +150,8 @@ class Policy(Learner):
             (folder / "README.md").unlink(missing_ok=True)  # PEFT's blank model card
         else:
             self.model.save_pretrained(folder, state_dict=weights)
-        self.source.tokenizer.save_pretrained(folder)
+        if tokenizer:
+            self.source.tokenizer.save_pretrained(folder)
 
     def _gathered_weights(self) -> dict[str, Tensor]:
         kept = {id(tensor) for tensor in (*self.parameters.values(), *self.model.buffers())}

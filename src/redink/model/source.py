@@ -28,10 +28,11 @@ class ModelSource:
     tokenizer: Any
     stop_ids: frozenset[int]
     trust_remote_code: bool
+    served_length: int | None = None  # a sampling server's limit, where that is below the model's
 
     @property
     def context_length(self) -> int | None:
-        return getattr(self.config.get_text_config(), "max_position_embeddings", None)
+        return self.served_length or getattr(self.config.get_text_config(), "max_position_embeddings", None)
 
 
 def find_model(name: str, *, trust_remote_code: bool = False, writes: bool = True) -> ModelSource:

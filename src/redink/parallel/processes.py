@@ -75,7 +75,7 @@ class Processes(Team):
         for rank, other in enumerate(told):
             if differing := [name for name in facts if other[name] != told[0][name]]:
                 raise InputError(
-                    f"Process {rank} has other {differing[0]} than the first. Give every machine the same files."
+                    f"Process {rank} has other {differing[0]} than the first. Give all the same files."
                 )
 
     def each(self, calls: Sequence[Callable[[], Result]]) -> list[Result]:

@@ -1,0 +1,49 @@
+"""The sampler that asks a server: token ids in, token ids out."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from redink.rollout.draws import Completion, Sampling
+from redink.rollout.vllm.client import Client
+
+# Spelt out, or the server would take them from the model's own generation settings.
+PLAIN_SAMPLING = {
+    "top_p": 1.0,
+    "top_k": 0,
+    "min_p": 0.0,
+    "repetition_penalty": 1.0,
+    "presence_penalty": 0.0,
+    "frequency_penalty": 0.0,
+}
+
+
+class ServerSampler:
+    def __init__(self, client: Client, model: str, stop_texts: Sequence[str], requests: int) -> None:
+        self._client, self._model, self._stop_texts, self._requests = client, model, stop_texts, requests
+
+    def complete(self, completions: Sequence[Completion], sampling: Sampling) -> None:
+        # A request each, so that each has its own seed. The server batches them, and shares their prompts.
+        pool = ThreadPoolExecutor(self._requests)
+        try:
+            list(pool.map(partial(self._complete, sampling), completions))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _complete(self, sampling: Sampling, completion: Completion) -> None:
+        """Our own rules end an answer. Where the server stops sooner, it is asked to go on."""
+        while completion.stop is None:
+            request = PLAIN_SAMPLING | {
+                "model": self._model,
+                "prompt": [*completion.context, *completion.tokens],
+                "max_tokens": sampling.max_tokens - len(completion.tokens),
+                "temperature": sampling.temperature,
+                "seed": int(completion.uniform() * 2**53),
+                "stop": list(self._stop_texts),
+                "stop_token_ids": sorted(sampling.stop_ids),
+            }
+            for token, logprob in zip(*self._client.complete(request), strict=True):
+                # A server tells no entropy, but that is the mean of this.
+                completion.append(token, logprob, -logprob, sampling)
+                if completion.stop:
+                    break

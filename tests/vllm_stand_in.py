@@ -1,0 +1,134 @@
+"""A loopback server with vLLM's routes and traps, which samples a real model by transformers alone."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import torch
+from peft import PeftModel
+from pydantic import BaseModel, ConfigDict
+from transformers import AutoModelForCausalLM
+
+
+class Request(BaseModel):
+    """The fields of vLLM's completion request that are served. The defaults stand for a model's own."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    model: str
+    prompt: list[int]
+    max_tokens: int = 16
+    seed: int = 0
+    temperature: float = 0.7
+    top_k: int = 5
+    top_p: float = 0.8
+    min_p: float = 0.1
+    repetition_penalty: float = 1.1
+    presence_penalty: float = 0.1
+    frequency_penalty: float = 0.1
+    stop: list[str] = []
+    stop_token_ids: list[int] = []
+    logprobs: int | None = None
+    return_token_ids: bool = False
+    return_tokens_as_token_ids: bool = False
+
+
+class StandIn(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def __init__(self, folder):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url, self.folder = f"http://127.0.0.1:{self.server_port}", folder
+        self.base = AutoModelForCausalLM.from_pretrained(folder)
+        self.adapters, self.cached = {}, {}
+        self.routes, self.names, self.sampled = [], [], {}
+        self.settings = {"processed": True, "lora": True, "dev": False, "context": 4096, "key": None}
+        self.settings |= {"noise": 0.0, "stale": False, "stops_after": None}
+        self.failures = 0  # of the next requests for a sample
+        self.lock = threading.Lock()
+
+    def answer(self, route, body, key):
+        self.routes.append(route)
+        settings = self.settings
+        if settings["key"] and key != f"Bearer {settings['key']}":
+            return 401, {"error": "Unauthorized"}
+        if route == "/v1/models":
+            base = {
+                "id": "base",
+                "root": str(self.folder),
+                "parent": None,
+                "max_model_len": settings["context"],
+            }
+            return 200, {
+                "object": "list",
+                "data": [base, *({"id": n, "parent": "base"} for n in self.adapters)],
+            }
+        if route == "/v1/completions":
+            request = Request(**body)
+            if request.max_tokens > 1 and self.failures:
+                self.failures -= 1
+                return 503, {"error": {"message": "busy"}}
+            return 200, self.complete(request)
+        if route == "/v1/load_lora_adapter" and settings["lora"]:
+            name, fresh = body["lora_name"], AutoModelForCausalLM.from_pretrained(self.folder)
+            self.names.append(name)
+            # As vLLM's cache does, a name that was used before answers as it did then.
+            self.adapters[name] = self.cached.setdefault(
+                name, PeftModel.from_pretrained(fresh, body["lora_path"])
+            )
+            return 200, f"Success: LoRA adapter '{name}' added successfully."
+        if route == "/v1/unload_lora_adapter" and self.adapters.pop(body["lora_name"], None):
+            return 200, "Success"
+        dev = {
+            "/server_info?config_format=json": {
+                "vllm_config": {"weight_transfer_config": {"backend": "nccl"}}
+            },
+            "/get_world_size": {"world_size": 1},
+            "/reset_prefix_cache": "",
+        }
+        return (200, dev[route]) if settings["dev"] and route in dev else (404, {"detail": "Not Found"})
+
+    @torch.no_grad()
+    def complete(self, request):
+        assert (request.top_p, request.min_p, request.repetition_penalty) == (1, 0, 1)
+        assert request.presence_penalty == request.frequency_penalty == 0
+        settings, generator = self.settings, torch.Generator().manual_seed(request.seed)
+        model = self.base if request.model == "base" or settings["stale"] else self.adapters[request.model]
+        tokens, logprobs = [], []
+        while len(tokens) not in (request.max_tokens, settings["stops_after"]):
+            raw = model(torch.tensor([request.prompt + tokens])).logits[0, -1]
+            logits = raw / (request.temperature or 1e-6) + settings["noise"] * torch.arange(len(raw)).sin()
+            if request.top_k:
+                logits = logits.masked_fill(logits < logits.topk(request.top_k).values[-1], -torch.inf)
+            tokens.append(int(torch.multinomial(logits.softmax(-1), 1, generator=generator)))
+            logprobs.append(float((logits if settings["processed"] else raw).log_softmax(-1)[tokens[-1]]))
+            if tokens[-1] in request.stop_token_ids:
+                break
+        self.sampled[tuple(tokens)] = logprobs
+        choice = {
+            "index": 0,
+            "text": "",
+            "finish_reason": "length" if len(tokens) == request.max_tokens else "stop",
+        }
+        choice["logprobs"] = None if request.logprobs is None else {"token_logprobs": logprobs}
+        ids = {"token_ids": tokens, "prompt_token_ids": request.prompt}
+        return {"object": "text_completion", "choices": [choice | (ids if request.return_token_ids else {})]}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        with self.server.lock:
+            status, reply = self.server.answer(
+                self.path, body and json.loads(body), self.headers["Authorization"]
+            )
+        data = (reply if isinstance(reply, str) else json.dumps(reply)).encode()
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    do_POST = do_GET
+
+    def log_message(self, *_):
+        pass
