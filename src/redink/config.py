@@ -75,6 +75,19 @@ class SandboxConfig(Section):
     memory_mb: Count = 2048
 
 
+class RayConfig(Section):
+    """A bare string stands for `{address: ...}`."""
+
+    address: str = "auto"
+    workers: Count | None = None  # default: one for each of the cluster's CPUs
+    timeout: Positive = 600.0  # seconds to wait when there is no worker at all
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_address(cls, value: Any) -> Any:
+        return {"address": value} if isinstance(value, str) else value
+
+
 class EnvConfig(Section):
     """A bare string stands for `{name: ...}`, or for `use`, `url` or `gym` if it looks like one."""
 
@@ -324,6 +337,7 @@ class Config(Section):
     monitors: MonitorsConfig = MonitorsConfig()
     trackers: Annotated[list[Literal["tensorboard", "wandb"]], BeforeValidator(_as_list)] = []
     sandbox: SandboxConfig = SandboxConfig()
+    ray: RayConfig | None = None
 
     @model_validator(mode="before")
     @classmethod

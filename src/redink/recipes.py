@@ -18,6 +18,7 @@ Recipe = str | Path | Mapping[str, Any] | Config
 SectionT = TypeVar("SectionT", bound=BaseModel)
 
 MAX_RECIPE_BYTES = 1_000_000
+_BARE_KEYS = {"credit": "rule", "vllm": "url", "ray": "address"}  # what a section given as text sets
 
 
 def load_recipe(recipe: Recipe, overrides: Sequence[str] = (), **keys: Any) -> Config:
@@ -57,10 +58,8 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]
             merged.pop(other, None)
     for key, value in changes.items():
         old = merged.get(key)
-        if key == "credit":  # `credit=dense` and `credit.strength=1` each keep what the other set
-            old, value = ({"rule": v} if isinstance(v, str) else v for v in (old, value))
-        if key == "vllm":
-            old, value = ({"url": v} if isinstance(v, str) else v for v in (old, value))
+        if key in _BARE_KEYS:  # `credit=dense` and `credit.strength=1` each keep what the other set
+            old, value = ({_BARE_KEYS[key]: v} if isinstance(v, str) else v for v in (old, value))
         if key == "env" and old is not None and value is not None:
             merged[key] = _merge_env(dict(EnvConfig.spelt_out(old)), dict(EnvConfig.spelt_out(value)))
         elif key == "rewards" and isinstance(value, Mapping):

@@ -117,9 +117,14 @@ def _follow_expert(game: Game, script: list[str]) -> None:
 
 @contextmanager
 def open_table(
-    env: EnvConfig, sandbox: SandboxConfig, tasks: Sequence[Task], *, timeout: float = 300
+    env: EnvConfig,
+    sandbox: SandboxConfig,
+    tasks: Sequence[Task],
+    *,
+    timeout: float = 300,
+    supply: Supply | None = None,
 ) -> Iterator[Table]:
-    with open_supply(env, sandbox) as supply:
+    with supply or open_supply(env, sandbox) as supply:
         supply.prepare([task for task in tasks if not is_bare_seed(task)])
         yield Table(supply, env, timeout=timeout)
 

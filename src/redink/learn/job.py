@@ -3,12 +3,14 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
-from redink.config import PAIRED, Config, count_steps, evaluation_tokens, is_rl, with_defaults
+from redink.config import PAIRED, Config, RewardConfig, count_steps, evaluation_tokens, is_rl, with_defaults
 from redink.data.loading import counted
 from redink.data.plan import DataPlan, load_plan
 from redink.environments.play import Table, open_table
@@ -24,6 +26,8 @@ from redink.rollout.vllm.server import Server, open_server
 from redink.runs.lifecycle import ENV_FUNCTIONS, storable, storable_env
 from redink.runs.trackers import require_trackers
 from redink.terminal import note
+from redink.verifiers.catalog import make_verifier
+from redink.verifiers.protocol import Verifier
 from redink.verifiers.reward_model import with_fixed_reward_model
 from redink.verifiers.rubric import Rubric
 
@@ -113,14 +117,8 @@ def _make_job(config: Config, opened: ExitStack) -> Job:
     graded = [] if config.algorithm in PAIRED else [*trained, *plan.valid, *plan.test]
     config = with_fixed_reward_model(config) if graded else config
     rewards = config.rewards if graded else {}
-    timeout, table = config.reward_timeout, None
-    if config.env:
-        played = [*(task for _, tasks in plan.train for task in tasks), *plan.valid, *plan.test]
-        table = opened.enter_context(open_table(config.env, config.sandbox, played, timeout=timeout))
-        table.try_out(played[0], expert=config.algorithm == "sft")
-    rubric = opened.enter_context(
-        Rubric(rewards, config.sandbox, graded, timeout=timeout, played=bool(table))
-    )
+    played = [*(task for _, tasks in plan.train for task in tasks), *plan.valid, *plan.test]
+    table, rubric = _open_checkers(config, rewards, graded, played, opened)
     return Job(
         config=config,
         tasks=plan,
@@ -131,6 +129,33 @@ def _make_job(config: Config, opened: ExitStack) -> Job:
         hooks=hooks,
         server=server,
     )
+
+
+def _open_checkers(
+    config: Config,
+    rewards: Mapping[str, RewardConfig],
+    graded: list[Task],
+    played: list[Task],
+    opened: ExitStack,
+) -> tuple[Table | None, Rubric]:
+    timeout, sandbox, env = config.reward_timeout, config.sandbox, config.env
+    make: Callable[..., Verifier] = make_verifier
+    table = supply = None
+    if config.ray:
+        if find_spec("ray") is None:
+            raise InputError("The recipe sets `ray`, which is not installed. Run: pip install 'redink[ray]'")
+        from redink.cluster.crew import open_crew
+        from redink.cluster.proxies import ClusterSupply, ClusterVerifier
+
+        crew = opened.enter_context(open_crew(config.ray))
+        make = partial(ClusterVerifier, crew)
+        if env and env.url is None:  # a server's work is elsewhere already
+            supply = ClusterSupply(crew, env, sandbox, timeout)
+    if env:
+        table = opened.enter_context(open_table(env, sandbox, played, timeout=timeout, supply=supply))
+        table.try_out(played[0], expert=config.algorithm == "sft")
+    rubric = Rubric(rewards, sandbox, graded, timeout=timeout, played=bool(env), make=make)
+    return table, opened.enter_context(rubric)
 
 
 def _drop_overlong(plan: DataPlan, config: Config, source: ModelSource, codec: Codec) -> DataPlan:

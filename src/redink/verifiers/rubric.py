@@ -1,7 +1,7 @@
 """Several weighted rewards, giving one verdict an answer."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Self
@@ -34,6 +34,7 @@ class Rubric:
         *,
         timeout: float = 300,
         played: bool = False,
+        make: Callable[[str, RewardConfig, SandboxConfig, float, Progress], Verifier] = make_verifier,
     ) -> None:
         """If `played`, an environment judges the tasks in place of their domains' checks."""
         self.progress = Progress()
@@ -46,9 +47,7 @@ class Rubric:
         self._verifiers: dict[str, Verifier] = {}
         with ExitStack() as opened:
             for name, reward in used.items():
-                verifier = self._verifiers[name] = make_verifier(
-                    name, reward, sandbox, timeout, self.progress
-                )
+                verifier = self._verifiers[name] = make(name, reward, sandbox, timeout, self.progress)
                 opened.callback(verifier.close)
                 verifier.prepare([task for task in tasks if self._applies(name, task)])
             self._opened = opened.pop_all()

@@ -1,0 +1,1 @@
+"""Graders and environments on a Ray cluster. No torch."""

@@ -1,0 +1,123 @@
+"""A verifier and an environment that do their work on a cluster's workers."""
+
+import uuid
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from redink.cluster.crew import Crew, Lost
+from redink.cluster.worker import Call, Parcel, Setup
+from redink.config import EnvConfig, RewardConfig, SandboxConfig
+from redink.environments.protocol import Environment, Step, Supply
+from redink.plugins import describe_function
+from redink.records import Attempt, Task, Verdict, fault
+from redink.verifiers.protocol import Progress, Verifier
+
+ConfigT = TypeVar("ConfigT", RewardConfig, EnvConfig)
+
+_NO_TASK = Task(id="", prompt="")
+
+
+def _setup(name: str, config: ConfigT, sandbox: SandboxConfig, timeout: float) -> Setup:
+    if isinstance(config.use, str):  # a worker has another working folder
+        config = config.model_copy(update={"use": describe_function(config.use)})
+    one_core = sandbox.model_copy(update={"workers": sandbox.workers or 1})
+    return Setup(name=name, config=config, sandbox=one_core, timeout=timeout, tasks=())
+
+
+class ClusterVerifier(Verifier):
+    _parcel: Parcel
+    _places: dict[int, int]
+
+    def __init__(
+        self,
+        crew: Crew,
+        name: str,
+        reward: RewardConfig,
+        sandbox: SandboxConfig,
+        timeout: float,
+        progress: Progress,
+    ) -> None:
+        self._crew, self._progress, self._setup = crew, progress, _setup(name, reward, sandbox, timeout)
+
+    def prepare(self, tasks: Sequence[Task]) -> None:
+        self._parcel = self._crew.parcel(replace(self._setup, tasks=tasks))
+        self._places = {id(task): index for index, task in enumerate(tasks)}
+        self._crew.call("grade", self._parcel, [], self._progress)  # which refuses what it cannot grade
+
+    def grade(self, attempts: Sequence[Attempt]) -> list[Verdict | None]:
+        # A task's answers stay together: equal ones are graded once, and a reward may compare them.
+        groups: dict[int, list[int]] = {}
+        for index, attempt in enumerate(attempts):
+            groups.setdefault(id(attempt.task), []).append(index)
+        threads = ThreadPoolExecutor(self._crew.size)
+        try:
+            results = list(threads.map(self._grade, ([attempts[i] for i in g] for g in groups.values())))
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+        verdicts: dict[int, Verdict | None] = {}
+        for group, (own, logged) in zip(groups.values(), results, strict=True):
+            verdicts.update(zip(group, own, strict=True))
+            for name, values in logged.items():
+                self._progress.logged.setdefault(name, []).extend(values)
+        return [verdicts[index] for index in range(len(attempts))]
+
+    def _grade(self, attempts: Sequence[Attempt]) -> tuple[Sequence[Verdict | None], dict[str, list[float]]]:
+        light = [(self._places[id(attempt.task)], replace(attempt, task=_NO_TASK)) for attempt in attempts]
+        try:
+            return self._crew.call("grade", self._parcel, light, replace(self._progress, logged={}))[0]
+        except Lost as lost:
+            return [fault(str(lost))] * len(attempts), {}
+
+
+class ClusterSupply(Supply):
+    _parcel: Parcel
+
+    def __init__(self, crew: Crew, env: EnvConfig, sandbox: SandboxConfig, timeout: float) -> None:
+        self._crew, self._setup = crew, _setup(str(env.name or env.gym or env.use), env, sandbox, timeout)
+        self.threads = 2 * crew.size
+
+    def prepare(self, tasks: Sequence[Task]) -> None:
+        self._parcel = self._crew.parcel(replace(self._setup, tasks=tasks))
+        self.capacity = self._crew.call("open_supply", self._parcel)[0]
+
+    def new(self) -> Environment:
+        return _ClusterEnvironment(self._crew, self._parcel)
+
+
+class _ClusterEnvironment(Environment):
+    """Remembers its calls. The same seed gives the same episode, so another worker can make them again."""
+
+    def __init__(self, crew: Crew, parcel: Parcel) -> None:
+        self._crew, self._parcel, self._id = crew, parcel, uuid.uuid4().hex
+        self._calls: list[Call] = []
+        self._worker: Any = None
+
+    def reset(self, seed: int | None = None, task: Task | None = None) -> Any:
+        return self._call("reset", seed=seed, task=task)
+
+    def step(self, action: Any) -> Step:
+        return self._call("step", action)
+
+    def render(self, observation: Any) -> str:
+        return self._call("render", observation)
+
+    def parse(self, text: str) -> Any:
+        return self._call("parse", text)
+
+    def demonstrate(self) -> str | None:
+        return self._call("demonstrate")
+
+    def close(self) -> None:
+        if self._worker is not None:
+            self._worker.end_episode.remote(self._id)
+
+    def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        self._calls.append((method, args, kwargs))
+        result, self._worker = self._crew.call(
+            "play", self._parcel, self._id, self._calls, prefer=self._worker
+        )
+        if isinstance(result, Exception):
+            raise result
+        return result
