@@ -9,7 +9,7 @@ quickstart: .venv/.core
 	REDINK_COMMAND='make quickstart ARGS="{}"' REDINK_ARGS='$(ARGS)' $(BIN)/redink train quickstart $(ARGS)
 
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

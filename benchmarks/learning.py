@@ -2,6 +2,7 @@
 
     .venv/bin/python benchmarks/learning.py robot --out runs/robot-0 [--seed 0] [--published CHECKOUT]
     .venv/bin/python benchmarks/learning.py rocq --out runs/rocq-0 [--seed 0] [--published MINIF2F]
+    .venv/bin/python benchmarks/learning.py repro --out runs/repro-0 [--seed 0]
 
 Each stage's last checkpoint answers the held-out tasks once, greedily. Finished stages are kept, so the same
 command goes on after an interruption. Choose settings with `--split valid`, never on the test split.
@@ -13,9 +14,9 @@ from pathlib import Path
 
 import redink
 
-LEVELS = {"level": [1, 2]}
 DOMAINS = {
     "robot": {
+        "where": {"level": [1, 2]},
         "recipe": {},
         "sft": {"steps": 30, "rollout": {"prompts": 4}},
         "rl": {
@@ -27,6 +28,7 @@ DOMAINS = {
         "published": ("roboeval", {"max_tokens": 192}),
     },
     "rocq": {
+        "where": {"level": [1, 2]},
         # No reasoning and no layout reward: on a CPU every token goes to the proof.
         "recipe": {
             "prompt": {
@@ -44,6 +46,13 @@ DOMAINS = {
         "eval": {"max_tokens": 48, "sandbox": {"timeout": 2}, "baseline": False},
         "published": ("minif2f", {"max_tokens": 48, "sandbox": {"timeout": 2}, "baseline": False}),
     },
+    "repro": {
+        "where": {"difficulty": "easy"},
+        "recipe": {"env": {"max_turns": 4}, "sandbox": {"timeout": 2}},
+        "sft": {"steps": 12, "rollout": {"prompts": 6}},
+        "rl": {"steps": 20, "rollout": {"prompts": 8, "group": 6, "max_tokens": 12, "no_signal": "skip"}},
+        "eval": {"max_tokens": 12, "sandbox": {"timeout": 2}},
+    },
 }
 STAGES = {
     "sft": {"algorithm": "sft", "optim": {"lr": 1e-3}},
@@ -54,7 +63,7 @@ STAGES = {
 def train(args, stage, model):
     out, domain = args.out / stage, DOMAINS[args.domain]
     if not (out / "run.json").is_file():
-        data = {"source": f"builtin:{args.domain}", "where": LEVELS}
+        data = {"source": f"builtin:{args.domain}", "where": domain["where"]}
         recipe = {"extends": args.domain, "data": data, "eval": None, **domain["recipe"]}
         keys = STAGES[stage] | domain[stage]
         redink.train(recipe, getattr(args, stage), model=model, seed=args.seed, out=out, **keys)
@@ -94,10 +103,12 @@ def main():
         parser.add_argument(f"--{stage}", nargs="*", default=[], metavar="KEY=VALUE")
     args = parser.parse_args()
     began, domain = time.monotonic(), DOMAINS[args.domain]
+    if args.published and "published" not in domain:
+        parser.error(f"{args.domain} has no published benchmark")
 
     sft = train(args, "sft", args.model)
     models = args.model, sft, train(args, "rl", sft)
-    held_out = {"source": f"builtin:{args.domain}", "where": LEVELS, "split": args.split}
+    held_out = {"source": f"builtin:{args.domain}", "where": domain["where"], "split": args.split}
     compare(args.domain, models, args.out / args.split, data=held_out, **domain["eval"])
     print(f"\n{(time.monotonic() - began) / 60:.0f} minutes", flush=True)
     if args.published:

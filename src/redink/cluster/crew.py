@@ -1,5 +1,6 @@
 """A run's workers on a Ray cluster. One that is lost is replaced, and its call goes to another."""
 
+import logging
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -68,7 +69,7 @@ class Crew:
             return worker
 
     def _hire(self) -> None:
-        worker = ray.remote(Worker).options(num_cpus=1, scheduling_strategy="SPREAD").remote()  # type: ignore[attr-defined]
+        worker: Any = ray.remote(Worker).options(num_cpus=1, scheduling_strategy="SPREAD").remote()
         self._hired.append(worker)
 
         def arrived(started: Future[None]) -> None:
@@ -102,7 +103,7 @@ def open_crew(config: RayConfig) -> Iterator[Crew]:
     connects = not ray.is_initialized()
     if connects:
         try:
-            ray.init(address=config.address, logging_level="error", log_to_driver=False)
+            ray.init(address=config.address, logging_level=logging.ERROR, log_to_driver=False)
         except (ConnectionError, ValueError, RayError) as error:
             raise InputError(
                 f"Cannot join the Ray cluster at '{config.address}': {str(error).splitlines()[0]:.200} "

@@ -1,7 +1,7 @@
 """How a classifier reads a prompt and its answer, and what gives way when they are too long for it."""
 
 import bisect
-import math
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -23,7 +23,7 @@ class Reader:
     def __init__(self, tokenizer: Any, config: Any) -> None:
         self._tokenizer = tokenizer
         positions = getattr(config.get_text_config(), "max_position_embeddings", None) or 0
-        self.limit: int = min(tokenizer.model_max_length, positions if positions > 0 else math.inf)
+        self.limit: int = min(tokenizer.model_max_length, positions if positions > 0 else sys.maxsize)
 
     def whole(self, prompt: Prompt | None, answers: Sequence[str]) -> list[Inputs] | None:
         """Every answer uncut, behind the same end of the prompt. None if one leaves too little room."""

@@ -126,10 +126,10 @@ class Processes(Team):
             for gradient, summed in zip(bucket, flat.split([g.numel() for g in bucket]), strict=True):
                 gradient.copy_(summed.view_as(gradient))
 
-    def _scatter(self, messages: Sequence[bytes | None] | None) -> bytes:
+    def _scatter(self, messages: list[Any] | None) -> bytes:
         received: list[Any] = [None]
         with _telling_losses():
-            distributed.scatter_object_list(received, messages and list(messages), 0, self._messages)
+            distributed.scatter_object_list(received, messages, 0, self._messages)
         return received[0]
 
     def _gather(self, message: bytes | None) -> list[Any]:

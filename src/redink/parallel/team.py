@@ -6,7 +6,7 @@ out the calls that it sends them.
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
@@ -46,8 +46,8 @@ class Team:
 
     def everyone(self, call: Callable[[], Result]) -> Result:
         """The same call in every process. Returns the result of this one's."""
-        others = [partial(_without_result, call)] * (self.size - 1)
-        return self.each([call, *others])[0]  # type: ignore[list-item]
+        others: list[Callable[[], Any]] = [partial(_without_result, call)] * (self.size - 1)
+        return self.each([call, *others])[0]
 
     def passes(
         self,

@@ -37,7 +37,8 @@ class Dialogue(Codec):
         self, task: Task, observations: Sequence[str], turns: Sequence[str], limit: int
     ) -> tuple[list[int], list[int]]:
         """An expert's episode as a sampler would have written it, and the positions of its own tokens."""
-        tokens, positions, opening = list(self.begin(task, observations[0])), [], self.opening(task)
+        tokens, opening = list(self.begin(task, observations[0])), self.opening(task)
+        positions: list[int] = []
         for number, text in enumerate(turns):
             if not text.startswith(opening):
                 raise InputError(

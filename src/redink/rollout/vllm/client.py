@@ -5,7 +5,8 @@ import re
 from typing import Any
 
 import requests
-from requests.adapters import HTTPAdapter, Retry
+from requests.adapters import HTTPAdapter
+from urllib3 import Retry
 
 from redink.config import VllmConfig
 from redink.errors import InputError, RedinkError
