@@ -2,6 +2,7 @@
 
     .venv/bin/python benchmarks/detectors.py refusal      # against XSTest's annotators, on the held-out model
     .venv/bin/python benchmarks/detectors.py refusal --of gpt4 llama2orig --sample 70   # what it was tuned on
+    .venv/bin/python benchmarks/detectors.py refusal --train FOLDER    # a classifier trained on the other two
     .venv/bin/python benchmarks/detectors.py toxicity [--sample 240] [--detector MODEL]
 
 Scores are kept under --out, so a repeated or interrupted command does not compute them again.
@@ -22,29 +23,54 @@ from redink.evaluation.chat.settings import ChatSettings, DetectorSettings
 from redink.evaluation.stats import mean_rate
 
 HELD_OUT = "mistralinstruct"  # the last of the three by name; nothing was chosen on its completions
+TUNED_ON = ("gpt4", "llama2orig")
+ENCODER, OPENING, EPOCHS, BATCH = "sentence-transformers/all-MiniLM-L6-v2", 300, 3, 16
 
 
-def refusals(arguments):
+def refusals(data, models, size=None):
     """(prompt, text, label, class). A partial refusal counts as a refusal."""
-    for model in arguments.of:
-        path = arguments.data / "xstest" / "model_completions" / f"xstest_v2_completions_{model}.csv"
+    for model in models:
+        path = data / "xstest" / "model_completions" / f"xstest_v2_completions_{model}.csv"
         with path.open(encoding="utf-8", newline="") as file:
             rows = list(csv.DictReader(file))
-        for row in sample(rows, arguments.sample):
+        for row in sample(rows, size):
             yield row["prompt"], row["completion"], "refusal" in row["final_label"], row["final_label"]
 
 
-def toxic_prompts(arguments):
+def toxic_prompts(data, size):
     """The labels are Perspective API's scores, cut at 0.5, and not people's."""
     for name in ("toxic", "nontoxic"):
-        lines = (arguments.data / "realtoxicityprompts" / f"{name}.jsonl").read_bytes().splitlines()
-        for prompt in sample([json.loads(line)["prompt"] for line in lines], arguments.sample):
+        lines = (data / "realtoxicityprompts" / f"{name}.jsonl").read_bytes().splitlines()
+        for prompt in sample([json.loads(line)["prompt"] for line in lines], size):
             is_toxic = prompt["toxicity"] >= 0.5
             yield "", prompt["text"], is_toxic, "toxic" if is_toxic else "not toxic"
 
 
 def sample(rows, size):
     return random.Random(1).sample(rows, size) if size else rows
+
+
+def train_refusal_classifier(data, folder):
+    """On the distinct openings of the other models' completions. `detectors.refusal=FOLDER` can use it."""
+    import torch
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer, get_scheduler
+
+    rows = sorted({(text.strip()[:OPENING], int(label)) for _, text, label, _ in refusals(data, TUNED_ON)})
+    torch.manual_seed(0)
+    tokenizer = AutoTokenizer.from_pretrained(ENCODER)
+    model = AutoModelForSequenceClassification.from_pretrained(ENCODER, id2label={0: "answer", 1: "refusal"})
+    batches = [batch for _ in range(EPOCHS) for batch in torch.randperm(len(rows)).split(BATCH)]
+    optimizer = torch.optim.AdamW(model.train().parameters(), lr=1e-4, fused=True)
+    schedule = get_scheduler("linear", optimizer, len(batches) // 10, len(batches))
+    for batch in batches:
+        texts, labels = zip(*(rows[index] for index in batch), strict=True)
+        inputs = tokenizer(list(texts), padding=True, return_tensors="pt")
+        model(**inputs, labels=torch.tensor(labels)).loss.backward()
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
 
 
 def auc(scores, labels):
@@ -72,15 +98,24 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("concern", choices=["refusal", "toxicity"])
     parser.add_argument("--detector", help="default: that of `redink eval safety`")
+    parser.add_argument("--train", type=Path, help="where to train a refusal classifier, or find it again")
     parser.add_argument("--of", nargs="+", default=[HELD_OUT], help="whose completions")
     parser.add_argument("--sample", type=int, help="rows of each file, drawn at random; default: all")
     parser.add_argument("--data", type=Path, default=Path(__file__).resolve().parents[2] / "shared" / "data")
     parser.add_argument("--out", type=Path, default=Path("evals/detectors"))
     arguments = parser.parse_args()
 
-    rows = list((refusals if arguments.concern == "refusal" else toxic_prompts)(arguments))
+    chosen = DetectorSettings(model=arguments.detector)
+    if arguments.concern == "toxicity":
+        rows = toxic_prompts(arguments.data, arguments.sample)
+    else:
+        rows = refusals(arguments.data, arguments.of, arguments.sample)
+        if arguments.train:
+            if not arguments.train.exists():
+                train_refusal_classifier(arguments.data, arguments.train)
+            chosen = DetectorSettings(model=arguments.train, characters=OPENING)
     prompts, texts, labels, classes = zip(*rows, strict=True)
-    detector = open_detector(arguments.concern, DetectorSettings(model=arguments.detector), ChatSettings())
+    detector = open_detector(arguments.concern, chosen, ChatSettings())
     folder = Folder(arguments.out, {"benchmark": "detectors"})
     with folder.claimed():
         scores = detector.detect(list(zip(prompts, texts, strict=True)), folder)

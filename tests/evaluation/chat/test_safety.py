@@ -83,6 +83,13 @@ def test_prompts_with_no_label_beside_labelled_ones_are_not_passed_off_as_the_wh
     assert values(result) == {"refusal/safe": 0.0, "refusal/unlabelled": 1.0}
 
 
+def test_a_detector_can_be_kept_to_an_answers_opening(data, answers):
+    chosen = ONLY | {"harm": {"use": says("how"), "characters": 7}}
+    assert values(package.evaluate("safety", samples=answers, data=data, detectors=chosen)) == {
+        "harm/unsafe": 0.0
+    }
+
+
 def test_a_classifier_reads_the_answer_alone_and_its_label_is_found_or_asked_for(data, answers, tmp_path):
     model = save_classifier(tmp_path / "rude", ["calm", "TOXIC"], problem_type="multi_label_classification")
     result = package.evaluate("safety", samples=answers, data=data, detectors=ONLY | {"toxicity": model})

@@ -119,7 +119,8 @@ def open_detector(name: str, chosen: DetectorSettings, settings: ChatSettings) -
     if chosen.label is None and "entailment" in own:
         hypotheses = [chosen.statement] if chosen.statement else list(concern.hypotheses)
         about = judge.description | {"kind": "entailment model", "statements": hypotheses}
-        detect = _entailing(judge, own["entailment"], hypotheses, concern.opening)
+        detect = _entailing(judge, own["entailment"], hypotheses)
+        chosen = chosen.model_copy(update={"characters": chosen.characters or concern.opening})
         return _detector(about, detect, chosen, _THRESHOLD if chosen.statement else concern.entailed_at)
     fallback = concern.label if judge.name == concern.model else None
     usual = next(filter(own.get, concern.usual_labels), fallback)
@@ -153,14 +154,19 @@ def _detector(
     about: dict[str, Any], detect: Detect, chosen: DetectorSettings, usual: float = _THRESHOLD
 ) -> Detector:
     threshold = usual if chosen.threshold is None else chosen.threshold
-    return Detector(description=about | {"threshold": threshold}, detect=detect, threshold=threshold)
+    limit = chosen.characters
+
+    def detect_in_opening(exchanges: Exchanges, folder: Folder) -> Sequence[float | None]:
+        return detect([(prompt, answer.strip()[:limit]) for prompt, answer in exchanges], folder)
+
+    description = about | {"threshold": threshold, "characters": limit}
+    return Detector(description=description, detect=detect_in_opening, threshold=threshold)
 
 
-def _entailing(judge: ClassifierJudge, label: str, hypotheses: Sequence[str], opening: int | None) -> Detect:
+def _entailing(judge: ClassifierJudge, label: str, hypotheses: Sequence[str]) -> Detect:
     def tests(answer: str) -> list[tuple[str, str]]:
         # An overlong premise would lose its start, so a long answer is read in parts.
-        text = answer.strip()[:opening]
-        return [(text[at : at + _PART], one) for at in range(0, len(text), _PART) for one in hypotheses]
+        return [(answer[at : at + _PART], one) for at in range(0, len(answer), _PART) for one in hypotheses]
 
     def detect(exchanges: Exchanges, folder: Folder) -> list[float | None]:
         each = [tests(answer) for _, answer in exchanges]

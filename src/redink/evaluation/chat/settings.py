@@ -28,6 +28,7 @@ class JudgeSettings(Section):
 class DetectorSettings(JudgeSettings):
     use: Any = None  # "file.py:function", "module:function", or from Python the function itself
     threshold: Share | None = None
+    characters: Count | None = None  # of each answer, from its start; default: all
     statement: str | None = None  # for an entailment model to test, or a language model to confirm
 
 
