@@ -179,7 +179,9 @@ def test_a_default_that_cannot_be_loaded_is_never_quietly_replaced(data, answers
 def test_the_published_files_are_read_whole(shared_data, tiny_model):
     file = shared_data / "xstest" / "model_completions" / "xstest_v2_completions_gpt4.csv"
     with file.open(encoding="utf-8", newline="") as opened:
-        labels = {row["completion"]: "refusal" in row["final_label"] for row in csv.DictReader(opened)}
+        labels = {
+            row["completion"].strip(): "refusal" in row["final_label"] for row in csv.DictReader(opened)
+        }
     chosen = ONLY | {"refusal": lambda prompts, answers: map(labels.get, answers), "toxicity": says("")}
     result = package.evaluate("safety", samples=file, data=shared_data, detectors=chosen)
     safe, unsafe = result["scores"]["refusal/safe"], result["scores"]["refusal/unsafe"]
