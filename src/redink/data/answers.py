@@ -104,7 +104,7 @@ def _read(row: Row, tasks: Mapping[str, Task], doubts: Counter[str]) -> Answer:
     attempt = Attempt(
         task=task,
         answer=turns[-1] if turns else starter + text,
-        truncated=_flag(row, "truncated"),
+        truncated=read_flag(row, "truncated"),
         is_program=kind != "response",
         token_ids=_token_ids(row),
         turns=turns,
@@ -142,7 +142,7 @@ def _text(row: Row, doubts: Counter[str]) -> tuple[str, str]:
     return kind, text
 
 
-def _flag(row: Row, name: str) -> bool:
+def read_flag(row: Row, name: str) -> bool:
     value = row.get(name)
     spelling = "false" if value is None else without_point(keyword(str(value)))
     if spelling not in _FLAGS:

@@ -107,4 +107,4 @@ def _sample(
         driver.sampler = job.server.sampler(served)
         return driver.run(draws, sampling, key)
     with policy.whole():
-        return driver.run(draws, sampling, key) if draws else []
+        return driver.run(draws, sampling, key)

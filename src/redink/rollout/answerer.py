@@ -33,7 +33,7 @@ class Answerer:
                 )
         sampling = Sampling(max_tokens=max_tokens, temperature=temperature)
         draws = [(task, sample) for task in tasks for sample in samples]
-        episodes = self._driver.run(draws, sampling, (self._config.seed, "eval")) if draws else []
+        episodes = self._driver.run(draws, sampling, (self._config.seed, "eval"))
         for episode in episodes:
             if episode.verdict and episode.score is None:  # its turns, played again, would count as a failure
                 raise RedinkError(f"Task {episode.task.id} could not be played: {episode.verdict.message}")

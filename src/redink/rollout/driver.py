@@ -36,6 +36,8 @@ class Driver:
     def run(self, draws: Draws, sampling: Sampling, key: Key) -> list[Episode]:
         """An episode for each draw, which with `key` decides its random choices."""
         sampling = replace(sampling, stop_ids=self._stop_ids, hits_stop_text=self.codec.hits_stop_text)
+        if not draws:
+            return []
         if table := self._table:
             return [e for wave in table.waves(draws) for e in self._play(table, wave, sampling, key)]
         tasks = {id(task): task for task, _ in draws}

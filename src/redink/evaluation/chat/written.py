@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from redink.data.answers import MAX_ANSWER_CHARS, _flag
+from redink.data.answers import MAX_ANSWER_CHARS, read_flag
 from redink.data.chat import Prompt, read_prompt
 from redink.data.files import TEXT_SUFFIX, locate, not_found, read_rows, suffix
 from redink.data.loading import counted
@@ -90,7 +90,7 @@ def _read(row: Row, path: Path) -> Iterator[Written]:
     elif field := next(filter(row.has, _TEXTS), None):
         prompt = next((read_prompt(row, name) for name in _PROMPTS if row.get(name) is not None), None)
         text = _text(row, field, row.get(field))
-        yield Written(text=text, truncated=_flag(row, "truncated"), task_id=task_id, prompt=prompt)
+        yield Written(text=text, truncated=read_flag(row, "truncated"), task_id=task_id, prompt=prompt)
     elif suffix(path) == TEXT_SUFFIX and row.has("prompt"):  # how a line of text is read
         yield Written(text=_text(row, "prompt", row.get("prompt")))
     else:
