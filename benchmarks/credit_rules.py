@@ -12,6 +12,13 @@ def focus(advantages, marked, strength):
     return advantages + strength * advantages.mean() * (weights - weights.mean())
 
 
+def gated(advantages, marked, strength, group):
+    """The shift, but only where some answer to the task did better than another: marks never teach alone."""
+    if len({score for _, score in group}) == 1:
+        return advantages
+    return advantages + strength * (marked - marked.mean())
+
+
 def divergence(advantages, strength, tokens, score, group):
     """Stress the token at which the answer parts from its closest peer that scored better, or else worse."""
     better = [peer for peer, other in group if other > score]
