@@ -3,6 +3,7 @@
     .venv/bin/python benchmarks/learning.py robot --out runs/robot-0 [--seed 0] [--published CHECKOUT]
     .venv/bin/python benchmarks/learning.py rocq --out runs/rocq-0 [--seed 0] [--published MINIF2F]
     .venv/bin/python benchmarks/learning.py repro --out runs/repro-0 [--seed 0]
+    .venv/bin/python benchmarks/learning.py codefix --out runs/codefix-0 [--seed 0] [--published QUIXBUGS]
 
 Each stage's last checkpoint answers the held-out tasks once, greedily. Finished stages are kept, so the same
 command goes on after an interruption. Choose settings with `--split valid`, never on the test split.
@@ -53,6 +54,24 @@ DOMAINS = {
         "rl": {"steps": 20, "rollout": {"prompts": 8, "group": 6, "max_tokens": 12, "no_signal": "skip"}},
         "eval": {"max_tokens": 12, "sandbox": {"timeout": 2}},
     },
+    "codefix": {
+        "where": {"difficulty": "easy"},
+        # One patch an episode: a second doubles the cost, and this model mostly repeats its first.
+        "recipe": {
+            "prompt": {"system": "You fix Python programs.", "opening": "```python\n", "stop": ["```"]},
+            "env": {"max_turns": 1, "options": {"max_steps": 1}},
+            "sandbox": {"timeout": 1},
+        },
+        "sft": {"steps": 2, "rollout": {"prompts": 4}},
+        "rl": {
+            "steps": 16,
+            # Any colder, and a whole group copies the fault.
+            "rollout": {"prompts": 8, "group": 8, "max_tokens": 44, "temperature": 1.3, "no_signal": "skip"},
+            "optim": {"lr": 3e-4},
+        },
+        "eval": {"max_tokens": 48, "sandbox": {"timeout": 1}},
+        "published": ("quixbugs", {"max_tokens": 256}),
+    },
 }
 STAGES = {
     "sft": {"algorithm": "sft", "optim": {"lr": 1e-3}},
@@ -98,7 +117,7 @@ def main():
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--split", choices=("valid", "test"), default="test")
-    parser.add_argument("--published", metavar="PATH", help="also score the models on RoboEval or miniF2F")
+    parser.add_argument("--published", metavar="PATH", help="also score the models on a public benchmark")
     for stage in STAGES:
         parser.add_argument(f"--{stage}", nargs="*", default=[], metavar="KEY=VALUE")
     args = parser.parse_args()
