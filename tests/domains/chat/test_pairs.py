@@ -36,6 +36,9 @@ def sides(layout, **columns):
         (sides(lambda answer: f" {answer}", prompt=TRANSCRIPT), HISTORY),
         (sides(str, prompt=HISTORY), HISTORY),
         (sides(assistant, messages=HISTORY), HISTORY),
+        (sides(str, messages=[*HISTORY, assistant("Blue.")]), HISTORY),
+        (sides(str, prompt="Sky?", completion=[assistant("Blue.")]), "Sky?"),
+        (sides(lambda answer: [user("Sky?"), assistant(answer)], prompt="Sky?"), "Sky?"),
         (sides(lambda answer: [assistant(answer)], prompt=HISTORY), HISTORY),
         (sides(lambda answer: [*HISTORY[1:], assistant(answer)], prompt="Hi"), HISTORY),
         (sides(lambda answer: [*HISTORY, assistant(answer)]), HISTORY),
@@ -81,6 +84,29 @@ def test_pairs_that_teach_nothing_are_dropped_and_counted(tmp_path):
 def test_a_broken_pair_is_explained(tmp_path, row, message):
     with pytest.raises(InputError, match=message):
         load_tasks(write(tmp_path / "pairs.jsonl", GOOD, row))
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"chosen": True, "rejected": False},
+        {"chosen": ["a", "b"], "rejected": ["c"]},
+        {"chosen": {"votes": 3}, "rejected": {"votes": 1}},
+        {"chosen": None, "rejected": None, "completion": "Blue."},
+    ],
+)
+def test_a_prompt_whose_columns_hold_no_pair_stays_a_prompt(tmp_path, columns):
+    [task] = load_tasks(write(tmp_path / "rows.jsonl", {"prompt": "Sky?", **columns}))
+    assert (task.prompt, task.data) == ("Sky?", columns)
+
+
+def test_pairs_and_plain_prompts_may_share_a_file(tmp_path):
+    tasks = load_tasks(write(tmp_path / "rows.jsonl", {"prompt": "Sea?"}, GOOD, {"prompt": "Sun?"}))
+    assert [(task.prompt, task.data.get("chosen")) for task in tasks] == [
+        ("Sea?", None),
+        ("Sky?", "Blue."),
+        ("Sun?", None),
+    ]
 
 
 def test_a_pair_with_tests_keeps_its_check(tmp_path):

@@ -3,8 +3,8 @@
 import re
 
 from redink import registry
-from redink.data.chat import Prompt, answer_text, read_completion, read_prompt
-from redink.data.formats import VERL
+from redink.data.chat import Prompt, answer_text, read_completion, read_conversation
+from redink.data.formats import PROMPTS, VERL
 from redink.data.rows import Row, decoded
 from redink.errors import InputError
 from redink.records import Message, Task
@@ -18,10 +18,25 @@ _EMPTY = Dropped("with an empty side")
 def _matches(row: Row) -> bool:
     """A row that also has a check of its own, such as tests, keeps it."""
     others = (known for known in (*registry.formats(), VERL) if known is not PREFERENCES)
-    return row.has(*_SIDES) and not any(known.matches(row) for known in others)
+    if not row.has(*_SIDES) or any(known.matches(row) for known in others):
+        return False
+    return not PROMPTS.matches(row) or all(_may_be_answer(row.get(name)) for name in _SIDES)
+
+
+def _may_be_answer(value: object) -> bool:
+    """Beside a prompt, columns of these names may hold something else, such as flags."""
+    parts = value if isinstance(value, list) else [value]
+    if isinstance(value, dict | list):
+        return all(isinstance(part, dict) and "role" in part for part in parts)
+    return not isinstance(value, bool)
 
 
 def _read(row: Row, number: str) -> Task | Dropped:
+    own_prompt = any(row.get(name) is not None for name in ("prompt", "messages"))
+    completion = read_conversation(row)[1] if own_prompt else row.optional_text("completion")
+    has_no_side = all(row.get(name) is None for name in _SIDES)
+    if own_prompt and has_no_side and (completion or not any(map(row.has, _SIDES))):
+        return PROMPTS.read(row, number)  # a row of another kind among the pairs
     for name in _SIDES:
         if not row.has(name):
             raise row.missing(name)
@@ -35,7 +50,7 @@ def _read(row: Row, number: str) -> Task | Dropped:
     if chosen.strip() == rejected.strip():
         return Dropped("whose two sides are identical")
     data = row.without("prompt", "messages", "completion", *_SIDES) | {"chosen": chosen, "rejected": rejected}
-    data["completion"] = row.optional_text("completion") or chosen  # what sft teaches
+    data["completion"] = completion or chosen  # what sft teaches
     return Task(id=row.id("id", "task_id") or number, prompt=prompt, data=data)
 
 
@@ -48,13 +63,15 @@ def _read_side(row: Row, name: str) -> tuple[Prompt, str]:
         side = _dialogue(side) or [{"role": "assistant", "content": side}]
     before, answer = list(side[:-1]), answer_text(row, name, side[-1])
     if before and before[0]["role"] != "assistant":  # a whole conversation, of which `prompt` is a copy
-        return before, answer
+        text = row.get("prompt")
+        is_text = row.get("messages") is None and before == [{"role": "user", "content": text}]
+        return text if is_text else before, answer  # prompt.system and prompt.template apply only to text
     if not (row.has("prompt") or row.has("messages")):
         raise InputError(
             f"{row.missing('prompt')} Without one, '{name}' must be a whole conversation: messages, or text "
             "that starts with 'Human:'."
         )
-    prompt = read_prompt(row, "prompt" if row.has("prompt") else "messages")
+    prompt = read_conversation(row)[0]
     if isinstance(prompt, str) and (turns := _dialogue(prompt)):
         prompt = turns if turns[-1]["content"] else turns[:-1]  # less a bare "Assistant:"
         answer = answer.strip()
