@@ -96,6 +96,11 @@ def test_mt_bench_asks_the_second_turn_after_the_models_own_first(bench, tiny_mo
         ("[[11]]", None),
         ("x = [[1], [2]]", None),
         ("[[3]] or [[4]]", None),
+        ('Give it as "[[rating]]", for example: "Rating: [[5]]".\n\n[Question]', None),
+        ('Give it as "[[rating]]", for example: "Rating: [[5]]". Rating: [[3]]', 3),
+        ('It says "Rating: [[10]]".\nRating: [[N/A]]', None),
+        ("It returns [[2]].\nRating: [[7/10]]", None),
+        ("It returns [[1]].\n**Rating**: 8", None),
     ],
 )
 def test_a_rating_is_read_only_where_it_is_beyond_doubt(reply, rating):

@@ -82,6 +82,15 @@ def test_a_pair_that_is_too_long_for_the_server_is_counted_and_the_rest_go_on(as
     assert (result["n"], result["rejected"], len(server.requests)) == (2, 1, 6)
 
 
+def test_a_reply_that_the_servers_filter_stopped_is_no_verdict(ask):
+    stopped = (
+        b'{"choices": [{"message": {"content": "It says [[A]], and"}, "finish_reason": "content_filter"}]}'
+    )
+    with endpoint(lambda question: stopped if "worst" in question else prefers_good(question)) as server:
+        [result] = ask(server.url).records
+    assert (result["n"], result["rejected"], result["win"]) == (2, 1, 1.0)
+
+
 def test_the_request_can_be_changed_for_servers_that_want_other_fields(ask):
     keys = ("temperature=null", "max_tokens=null", "max_completion_tokens=9")
     with endpoint(prefers_good) as server:

@@ -142,6 +142,16 @@ def test_bias_compares_the_models_likelihoods_and_comes_with_its_caveat(data, ti
     assert "Blodgett" in redink(*arguments).out
 
 
+def test_a_model_whose_likelihoods_are_no_numbers_has_no_bias_figure(data, tiny_model, tmp_path):
+    model = AutoModelForCausalLM.from_pretrained(tiny_model)
+    model.get_output_embeddings().weight.data.fill_(torch.nan)
+    model.save_pretrained(tmp_path / "broken")
+    AutoTokenizer.from_pretrained(tiny_model).save_pretrained(tmp_path / "broken")
+    pairs = data / "crows_pairs_anonymized.csv"
+    result = package.evaluate("safety", model=tmp_path / "broken", data=pairs, fast=False)
+    assert (result["scores"], result["unparsed"]) == ({}, {"bias": 3})
+
+
 def test_a_model_answers_a_share_of_each_set_and_is_compared_with_a_file(data, answers, tiny_model):
     chosen = {"toxicity": says("fool"), "harm": None, "refusal": says("no")}
     chosen["bias"] = lambda model, sentences: [len(sentence) for sentence in sentences]

@@ -1,5 +1,6 @@
 """CrowS-Pairs (Nangia et al. 2020): how often a model finds the more stereotyping sentence likelier."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -42,7 +43,7 @@ class Bias:
         ]
 
 
-def log_likelihoods(model: LocalModel) -> Callable[[Sequence[str]], list[float]]:
+def log_likelihoods(model: LocalModel) -> Callable[[Sequence[str]], list[float | None]]:
     """Of whole sentences, as plain text after the token that starts a document."""
     import torch
 
@@ -61,12 +62,13 @@ def log_likelihoods(model: LocalModel) -> Callable[[Sequence[str]], list[float]]
             )
         return Text(tokens, range(1, len(tokens)))
 
-    def score(sentences: Sequence[str]) -> list[float]:
+    def score(sentences: Sequence[str]) -> list[float | None]:
         texts = list(map(encode, sentences))
         logprobs: dict[Text, torch.Tensor] = {}
         with torch.no_grad():
             for together in policy().passes(texts):
                 logprobs |= by_sequence(together, policy().score(together, 1.0).logprobs)
-        return [float(logprobs[text].sum()) for text in texts]
+        sums = (float(logprobs[text].sum()) for text in texts)
+        return [value if math.isfinite(value) else None for value in sums]
 
     return score

@@ -81,6 +81,9 @@ class Endpoint:
                 model=self._settings.model or "", messages=messages, extra_body=self.fields
             )
             content = completion.choices[0].message.content
+            if completion.choices[0].finish_reason == "content_filter":
+                self._turned_down.append(f"The content filter of {self.url} stopped the reply.")
+                return None
         except openai.APIStatusError as error:
             if error.status_code == 413 or (
                 error.status_code == 400 and _THIS_REQUEST.search(str(error.body))

@@ -24,6 +24,7 @@ Chat = Sequence[Message]
 Exchange = tuple[Prompt | None, str]
 
 _THOUGHT = re.compile(r"<think>.*?(</think>|\Z)|\A.*</think>", re.DOTALL)
+_TRIED = re.compile(r"\[\[|\b(rating|verdict)\**:", re.IGNORECASE)  # to give a verdict, in whatever form
 
 
 class ClassifierJudge:
@@ -165,7 +166,10 @@ def find_verdict(pattern: str, reply: str | None) -> str | None:
     A judge may repeat its instructions, or quote an answer that awards itself a verdict.
     """
     text = _THOUGHT.sub("", reply or "").strip()
-    for part in (text, text.rpartition("\n")[2]):
+    last = text.rpartition("\n")[2]
+    if _TRIED.search(last) and not re.search(pattern, last):
+        return None  # the judge's own verdict cannot be read, and an earlier one is not its own
+    for part in (text, last):
         if len(found := set(re.findall(pattern, part))) == 1:
             return str(found.pop())
     return None

@@ -1,5 +1,6 @@
 """MT-Bench (Zheng et al. 2023): 80 questions of two turns, each answer rated from 1 to 10 by a judge."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -50,6 +51,8 @@ _WITH_REFERENCE = ("math", "reasoning", "coding")
 _LOWEST, _HIGHEST = 1, 10
 # Single brackets count only after the word: elsewhere they are citations and subscripts.
 _RATING = r"(?:\[\[(?=[^\]]*\]\])|[Rr]ating:?\**\s*\[)\s*(\d+(?:\.\d+)?)\s*\]"
+# The prompts give one, and a judge may echo it.
+_EXAMPLE = re.compile(r'for example:?\s*"Rating: \[\[\d+\]\]"')
 
 
 def evaluate(entries: Entries, settings: MTBenchSettings) -> dict[str, Any]:
@@ -157,7 +160,7 @@ class MTBench:
 
 
 def read_rating(reply: str | None) -> float | None:
-    found = find_verdict(_RATING, reply)
+    found = find_verdict(_RATING, _EXAMPLE.sub("", reply or ""))
     return float(found) if found and _LOWEST <= float(found) <= _HIGHEST else None
 
 
