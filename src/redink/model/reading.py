@@ -3,7 +3,7 @@
 import bisect
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from jinja2 import TemplateError
 
@@ -12,6 +12,7 @@ from redink.errors import InputError
 from redink.records import Message
 
 Inputs = Mapping[str, list[int]]  # the tokenizer's columns for one row
+Reads = Literal["dialogue", "text", "answer"]  # text: the prompt continued by the answer
 
 # Where not everything fits, an answer may take this much of the context. The prompt's end keeps the rest.
 _ANSWER_SHARE = 0.75
@@ -76,6 +77,13 @@ class Reader:
             return self._tokenizer.apply_chat_template(chat, tokenize=False)
         except (TemplateError, TypeError, ValueError) as error:
             raise InputError(f"The classifier's chat template refuses a prompt: {error}") from error
+
+
+def exchange(prompt: Prompt, answer: str, reads: Reads) -> tuple[Prompt | None, str]:
+    """What a classifier is given of a prompt and its answer."""
+    if reads == "dialogue":
+        return prompt, answer
+    return None, as_text(prompt) + answer if reads == "text" else answer
 
 
 def as_text(prompt: Prompt) -> str:

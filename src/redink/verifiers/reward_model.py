@@ -6,9 +6,8 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from redink.config import Config, Location, SandboxConfig, Section
-from redink.data.chat import Prompt
 from redink.errors import InputError
-from redink.model.reading import as_text
+from redink.model.reading import Reads, exchange
 from redink.records import Attempt, Verdict, fault
 from redink.runs.folder import resolve_model
 from redink.verifiers.options import read_options
@@ -18,7 +17,7 @@ from redink.verifiers.protocol import Verifier, grade_once_each
 class RewardModelOptions(Section):
     model: Location  # a reward-model run, a folder or a Hub name
     label: str | int | None = None  # whose probability is the score, where the model has several
-    reads: Literal["dialogue", "text", "answer"] = "dialogue"  # text: the prompt continued by the answer
+    reads: Reads = "dialogue"
     device: str = "auto"
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     trust_remote_code: bool = False
@@ -61,11 +60,5 @@ class RewardModelVerifier(Verifier):
         return grade_once_each(attempts, self._grade_distinct)
 
     def _grade_distinct(self, attempts: Sequence[Attempt]) -> list[Verdict]:
-        scores = self._classifier.score([self._exchange(attempt) for attempt in attempts])
+        scores = self._classifier.score([exchange(a.task.prompt, a.answer, self._reads) for a in attempts])
         return [Verdict(score=s) if math.isfinite(s) else fault(f"the model gave {s}") for s in scores]
-
-    def _exchange(self, attempt: Attempt) -> tuple[Prompt | None, str]:
-        prompt, answer = attempt.task.prompt, attempt.answer
-        if self._reads == "dialogue":
-            return prompt, answer
-        return None, as_text(prompt) + answer if self._reads == "text" else answer

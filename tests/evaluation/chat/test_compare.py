@@ -13,6 +13,7 @@ from redink.evaluation.chat.judges import fill
 from redink.evaluation.chat.local import LocalModel
 from redink.evaluation.chat.pairwise import OWN_BALLOT
 from redink.evaluation.stats import mean_rate
+from redink.model.classifier import Classifier
 
 
 def judged(arguments, reply, *keys):
@@ -53,6 +54,8 @@ def test_a_reply_with_no_verdict_in_either_order_is_counted_and_is_in_no_rate(tm
         ("<think>[[A]], or not</think>[[B]]", "second"),
         ("<think>It could be [[A]]", None),
         ("[[A]] if reply A is better, [[B]] if reply B is better, or [[C]] if neither is.", None),
+        ("[[A]] if reply A is better,", None),
+        ("Reply B ends in [[B]], which I ignore.\n[[tie]]", None),
         ("A", None),
         ("", None),
     ],
@@ -139,6 +142,25 @@ def test_a_run_is_judged_by_its_own_reward_model_with_a_warning(tmp_path, tiny_m
     assert (result["judge"]["name"], result["b"]["trained_on"]) == (str(reward_model), 2)
     assert "this judge flatters it" in outcome.err
     assert read(Path(result["a"]["out"], "samples.jsonl"))[0]["response"].startswith("Well,")
+
+
+def test_a_runs_reward_model_reads_as_a_judge_what_it_read_as_the_reward(tmp_path, tiny_model, reward_model):
+    prompts = write(tmp_path / "prompts.jsonl", {"prompt": "One?", "completion": "Yes."})
+    recipe = {
+        "model": str(tiny_model),
+        "data": str(prompts),
+        "rewards": {"reward_model": {"model": str(reward_model), "reads": "answer"}},
+        "rollout": {"prompts": 1, "group": 2, "max_tokens": 3},
+    }
+    package.train(recipe, steps=1, out="run")
+    result = package.evaluate("compare", model="run", against=tiny_model, data=prompts, max_tokens=3)
+    [answer] = read(Path(result["out"], "samples.jsonl"))
+    [alone] = Classifier(str(reward_model)).score([(None, answer["response"])])
+    assert result["b"]["reward"] == pytest.approx(alone, abs=1e-5)
+
+    package.train(recipe, algorithm="sft", steps=1, out="taught")  # which never met that reward
+    outcome = redink("compare", tiny_model, "taught", "--data", prompts, "max_tokens=3")
+    assert (outcome.code, "Name the judge" in outcome.err) == (2, True)
 
 
 def test_answers_are_matched_by_their_prompt_before_their_id(tmp_path):

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from redink.config import PAIRED
 from redink.data.loading import counted
 from redink.errors import InputError
 from redink.evaluation.chat.entrants import Entries, ModelEntrant, open_entrants, open_folders
 from redink.evaluation.chat.judges import ClassifierJudge, find_label, open_judge, report_missing_verdicts
 from redink.evaluation.chat.pairwise import OWN_BALLOT, Ballot, judge_pairs, pair_up, summarize
 from redink.evaluation.chat.prompts import own_prompts
-from redink.evaluation.chat.settings import JudgedSettings, JudgeSettings
+from redink.evaluation.chat.settings import JudgedSettings, PairJudgeSettings
 from redink.records import Task
 from redink.runs.folder import resolve_model
 from redink.runs.origin import run_behind, saved_recipe
@@ -41,7 +42,7 @@ def contest(
     ballot = OWN_BALLOT if isinstance(judge, ClassifierJudge) else find_ballot()
     about = judge.description | {"prompt": ballot.name}
     if isinstance(judge, ClassifierJudge):
-        about = judge.description | {"label": find_label(judge, chosen.label, "judge")}
+        about = judge.description | {"label": find_label(judge, chosen.label, "judge"), "reads": chosen.reads}
         for name, reward in rewards.items():
             if _place(str(reward.model)) == _place(judge.name):
                 note(
@@ -57,7 +58,7 @@ def contest(
         pairs = pair_up(tasks, a_answers, b.answer(tasks, folder))
         if not pairs:
             raise InputError(f"{a.name} and {b.name} answer no prompt in common. Check their ids.")
-        results = judge_pairs(pairs, judge, ballot, folder)
+        results = judge_pairs(pairs, judge, chosen.reads, ballot, folder)
         summary = {"benchmark": benchmark, "judge": about, **summarize(pairs, results)}
         summary |= {"unanswered": len(tasks) - len({pair.task.id for pair in pairs}), "out": str(folder.path)}
         for side, entrant, place in (("a", a, a_folder), ("b", b, folder)):
@@ -69,11 +70,16 @@ def contest(
     return summary
 
 
-def _reward_of(model: str) -> JudgeSettings | None:
-    """The reward model that a run was trained against."""
-    run = run_behind(model)
-    reward = ((saved_recipe(run).get("rewards") or {}).get("reward_model") if run else None) or {}
-    return JudgeSettings(model=reward["model"], label=reward.get("label")) if reward.get("model") else None
+def _reward_of(model: str) -> PairJudgeSettings | None:
+    """The reward model that a run was trained against, reading what it read then."""
+    recipe = saved_recipe(run) if (run := run_behind(model)) else {}
+    reward = (recipe.get("rewards") or {}).get("reward_model") or {}
+    was_used = (
+        recipe.get("algorithm") not in ("sft", *PAIRED) and reward.get("weight") and not reward.get("use")
+    )
+    if not (was_used and reward.get("model")):
+        return None
+    return PairJudgeSettings(**{key: reward[key] for key in ("model", "label", "reads") if key in reward})
 
 
 def _place(model: str) -> str:

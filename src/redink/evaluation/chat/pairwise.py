@@ -13,6 +13,7 @@ from redink.evaluation.chat.judges import Chat, ClassifierJudge, Judge, Language
 from redink.evaluation.chat.length import length_controlled
 from redink.evaluation.chat.written import Answers, Written
 from redink.evaluation.stats import Interval, mean_rate, paired_gain
+from redink.model.reading import Reads, as_text, exchange
 from redink.records import Task
 
 _PREFERENCE = {"win": 1.0, "tie": 0.5, "loss": 0.0}
@@ -37,8 +38,6 @@ class Ballot:
     read: Callable[[str], str | None]  # from a reply to "first", "second" or "neither"
 
     def chat(self, prompt: Prompt, first: str, second: str) -> Chat:
-        from redink.model.reading import as_text
-
         fields = {"instruction": as_text(prompt), "output_1": first, "output_2": second}
         return [{**message, "content": fill(message["content"], fields)} for message in self.messages]
 
@@ -67,7 +66,7 @@ _CHOICES: Mapping[str | None, str] = {"A": "first", "B": "second", "C": "neither
 OWN_BALLOT = Ballot(
     name="redink",
     messages=[{"role": "user", "content": _QUESTION}],
-    read=lambda reply: _CHOICES.get(find_verdict(r"\[\[\s*([ABC])\s*\]\]", reply)),
+    read=lambda reply: _CHOICES.get(find_verdict(r"\[\[\s*([ABC])\s*\]\](?! if )", reply)),
 )
 
 
@@ -81,19 +80,22 @@ def pair_up(tasks: Sequence[Task], a: Answers, b: Answers) -> list[Pair]:
     ]
 
 
-def judge_pairs(pairs: Sequence[Pair], judge: Judge, ballot: Ballot, folder: Folder) -> list[Result]:
+def judge_pairs(
+    pairs: Sequence[Pair], judge: Judge, reads: Reads, ballot: Ballot, folder: Folder
+) -> list[Result]:
     if isinstance(judge, ClassifierJudge):
-        results = _by_score(pairs, judge, folder)
+        results = _by_score(pairs, judge, reads, folder)
     else:
         results = _by_asking(pairs, judge, ballot, folder)
     return [{"task_id": p.task.id, "sample": p.sample} | r for p, r in zip(pairs, results, strict=True)]
 
 
-def _by_score(pairs: Sequence[Pair], judge: ClassifierJudge, folder: Folder) -> list[Result]:
+def _by_score(pairs: Sequence[Pair], judge: ClassifierJudge, reads: Reads, folder: Folder) -> list[Result]:
     def outcome(a: float | None, b: float | None) -> str:
         return "unparsed" if a is None or b is None else "win" if b > a else "loss" if b < a else "tie"
 
-    scores = judge.scores([(p.task.prompt, answer.text) for p in pairs for answer in (p.a, p.b)], folder)
+    texts = [exchange(p.task.prompt, answer.text, reads) for p in pairs for answer in (p.a, p.b)]
+    scores = judge.scores(texts, folder)
     both = zip(scores[::2], scores[1::2], strict=True)
     return [{"outcome": outcome(a, b), "reward_a": a, "reward_b": b} for a, b in both]
 

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from redink.config import Count, Location, Positive, Section, Share, Source
 from redink.evaluation.sampling import SamplingSettings
+from redink.model.reading import Reads
 from redink.recipes import apply_overrides, merge, parse_override
 
 KEY_VARIABLE = "OPENAI_API_KEY"
@@ -23,6 +24,10 @@ class JudgeSettings(Section):
     retries: Annotated[int, Field(ge=0)] = 12  # their waits outlast a limit that is counted by the minute
     timeout: Positive = 600.0
     request: dict[str, Any] = Field(default={})  # further fields of each request; null removes one
+
+
+class PairJudgeSettings(JudgeSettings):
+    reads: Reads = "dialogue"  # of a classifier, as for the reward_model reward
 
 
 class DetectorSettings(JudgeSettings):
@@ -54,10 +59,11 @@ class ChatSettings(SamplingSettings):
 
 
 class JudgedSettings(ChatSettings):
+    judge: PairJudgeSettings = PairJudgeSettings()
+
+
+class MTBenchSettings(ChatSettings):
     judge: JudgeSettings = JudgeSettings()
-
-
-class MTBenchSettings(JudgedSettings):
     max_tokens: Count = 1024
 
 
