@@ -102,6 +102,15 @@ def test_a_python_task_stays_one_and_cannot_be_played(supply, row):
         supply.prepare([task])
 
 
+def test_a_chat_or_a_row_without_hidden_tests_is_not_taken_for_a_program_to_fix(row):
+    chat = [{"role": "user", "content": row.pop("prompt")}]
+    for name in ("prompt", "messages"):
+        [task] = tasks_from([row | {name: chat}])
+        assert (task.domain, list(task.prompt)) == ("python", chat)
+    del row["tests"]
+    assert tasks_from([row | {"prompt": "Add."}])[0].domain is None
+
+
 def test_tasks_with_one_description_differ_by_their_code(row):
     first, second = tasks_from([row, row | {"id": "other", "buggy": "def total(xs): pass"}])
     assert first.prompt != second.prompt

@@ -34,9 +34,12 @@ def make_task(task_id: str, description: str, buggy: str, data: dict[str, Any]) 
 
 
 def _is_native(row: Row) -> bool:
-    # With a prompt and no visible tests, it is a Python task that happens to have such a column.
-    has_prompt = row.has("prompt") or row.has("messages")
-    return row.has("buggy", "visible_tests") or (row.has("buggy", "tests") and not has_prompt)
+    """A row with a prompt may be another kind of task with a column `buggy`, so it must fit in full."""
+    if not row.has("buggy") or row.has("messages"):
+        return False
+    if row.has("prompt"):
+        return row.has("tests", "visible_tests") and not isinstance(decoded(row.get("prompt")), list)
+    return row.has("tests") or row.has("visible_tests")
 
 
 def _read_native(row: Row, number: str) -> Task:
@@ -134,7 +137,9 @@ def starter(task: Task, completion: str) -> str:
 FORMATS = (
     Format(
         name="QuixBugs",
-        matches=lambda row: row.has("name", "buggy", "fixed", "tests") and not row.has("prompt"),
+        matches=lambda row: (
+            row.has("name", "buggy", "fixed", "tests") and not (row.has("prompt") or row.has("messages"))
+        ),
         read=read_quixbugs,
     ),
     Format(name="codefix", matches=_is_native, read=_read_native),
