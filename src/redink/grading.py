@@ -85,6 +85,8 @@ def grade_answers(answers: Sequence[Answer], config: GradeConfig) -> Iterator[Ve
 def _replayed(
     attempts: Sequence[Attempt], tasks: Sequence[Task], env: EnvConfig, config: GradeConfig
 ) -> Iterator[Verdict]:
+    if "max_turns" not in env.model_fields_set:  # the run that played them may have allowed more
+        env = env.model_copy(update={"max_turns": max([env.max_turns, *(len(a.turns) for a in attempts)])})
     with (
         open_table(env, config.sandbox, tasks, timeout=config.reward_timeout) as table,
         Rubric(config.rewards, config.sandbox, tasks, timeout=config.reward_timeout, played=True) as rubric,

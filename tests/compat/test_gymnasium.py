@@ -135,6 +135,27 @@ def test_what_cannot_be_played_is_refused(id, options, words):
         GymSupply(id, options)
 
 
+def replayed(env, *episodes):
+    answers = [{"task_id": "a", "response": "-", "env_turns": turns} for turns in episodes]
+    return redink.grade([{"id": "a", "prompt": "a", "seed": 1}], answers, env=env)
+
+
+def test_where_steps_cost_nonsense_does_not_beat_the_way_to_the_goal():
+    nonsense, way = ["zzz"] * 20, ["up", *["right"] * 11, "down"]
+    verdicts = replayed("CliffWalking-v1", nonsense, way)
+    assert [(v.score, v.passed) for v in verdicts] == [(-20, None), (-13, None)]
+    options = {"unreadable_reward": -3, "pass_at": -13}
+    verdicts = replayed({"gym": "CliffWalking-v1", "options": options}, nonsense, way)
+    assert [(v.score, v.passed) for v in verdicts] == [(-60, False), (-13, True)]
+    assert replayed("FrozenLake-v1", nonsense)[0].score == 0
+
+
+def test_an_episode_longer_than_the_default_limit_is_played_again_whole():
+    turns = ["up"] * 30
+    assert replayed("CliffWalking-v1", turns)[0].score == -30
+    assert replayed({"gym": "CliffWalking-v1", "max_turns": 5}, turns)[0].score == -5
+
+
 def odd_or_even(text):
     return len(text.encode()) % 2
 

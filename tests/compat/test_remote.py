@@ -112,11 +112,17 @@ def test_an_episode_on_a_redink_server_is_the_same_as_here():
     assert not Counter.open
 
 
-def test_codefix_keeps_its_parsing_rendering_and_marks_over_the_wire():
-    turns = ("hello", "Try:\n```python\ndef solve(:\n```", "run_tests", "get_logs")
-    with served("codefix") as url:
+@pytest.mark.parametrize(
+    ("name", "turns"),
+    [
+        ("codefix", ("hello", "Try:\n```python\ndef solve(:\n```", "run_tests", "get_logs")),
+        ("repro", ("hello", "read nothing.py", "files")),
+    ],
+)
+def test_a_built_in_keeps_its_parsing_rendering_and_marks_over_the_wire(name, turns):
+    with served(name) as url:
         observations, verdict = played(url, seed_task(3), *turns)
-    assert (observations, verdict) == played("codefix", seed_task(3), *turns)
+    assert (observations, verdict) == played(name, seed_task(3), *turns)
     assert verdict.marks
 
 
@@ -150,6 +156,19 @@ def test_a_foreign_server_is_played_by_its_schema():
     assert observations[3:] == ['{"place": 1}', '{"place": 2}']
     assert (verdict.passed, verdict.score) == (True, pytest.approx(0.3))
     assert first[0].startswith('{"place": 1}') and (unjudged.passed, unjudged.score) == (None, 0.2)
+
+
+class Strict(Counter):
+    unreadable_reward, can_pass = -2, False
+
+
+def test_turns_with_no_action_cost_the_same_on_any_server():
+    with served(Strict) as url:
+        verdicts = [played(env, seed_task(0), "two", "two")[1] for env in (Strict, url)]
+    with foreign() as url:
+        env = {"url": url, "options": {"unreadable_reward": -2}}
+        verdicts.append(played(env, seed_task(0), "two", '{"direction": "up"}')[1])
+    assert [(v.score, v.passed, v.status) for v in verdicts] == [(-4, None, "truncated")] * 3
 
 
 def test_a_foreign_servers_tools_are_listed():

@@ -16,6 +16,7 @@ from redink.learn.advantages import assign_advantages
 from redink.learn.hooks import load_hooks
 from redink.learn.preflight import check
 from redink.learn.sample import Sample
+from redink.learn.scores import ScoreShaper
 from redink.recipes import load_recipe
 from redink.rollout.episode import Episode, Turn
 
@@ -35,7 +36,8 @@ def advantages(rewards, *overrides, marks=(), length=2):
         episode = Episode(task=TASKS[0], sample=0, tokens=[0] * 99, turns=turns, verdict=verdict)
         samples.append(Sample(episode, 0, values=torch.zeros(length * len(own))))
     config = with_defaults(load_recipe({"model": "m", "data": "d"}, ["kl.coef=0", *overrides]))
-    assign_advantages(samples, [s.episode.score for s in samples], config, load_hooks(config), {"env": 1}, 0)
+    scores = ScoreShaper(config.score).shape([sample.episode for sample in samples])
+    assign_advantages(samples, scores, config, load_hooks(config), {"env": 1}, 0)
     return [sample.advantages.tolist() for sample in samples]
 
 
@@ -49,6 +51,12 @@ def test_a_reward_at_the_end_gives_every_turn_the_advantage_of_one_answer(algori
     whole = advantages([[1], [0], [0.25]], f"algorithm={algorithm}")
     by_turn = advantages([[1], [0, 0, 0], [0, 0.25]], f"algorithm={algorithm}")
     assert by_turn == [own * turns for own, turns in zip(whole, (1, 3, 2), strict=True)]
+
+
+@pytest.mark.parametrize("shaping", ["score.normalize=true", "score.clip=2"])
+def test_a_rescaled_score_never_blames_a_turn_for_an_earlier_reward(shaping):
+    better, worse = advantages([[10, 0], [0, 0]], "advantage.scale=false", shaping)
+    assert (better, worse) == (pytest.approx([1] * 4), pytest.approx([-1] * 4))
 
 
 def test_under_ppo_a_reward_lies_on_the_last_token_of_its_turn():
@@ -109,6 +117,31 @@ def test_sft_teaches_the_experts_episodes_and_is_judged_by_playing(tiny_model, t
     evaluation = {"test": {"source": "auto", "limit": 16}}
     summary = redink.train(keys, eval=evaluation, rollout={"prompts": 8, "max_tokens": 2}).summary
     assert (summary["metric"], summary["before"]["value"], summary["after"]["value"]) == ("pass@1", 0, 1)
+
+
+class Toll(Environment):
+    """Each step costs 1, and only episodes with an even seed ever end."""
+
+    def reset(self, seed=None, task=None):
+        self.ends = seed % 2 == 0
+        return "?"
+
+    def step(self, action):
+        return Step(observation="?", reward=-1, done=self.ends)
+
+
+class DeclaredToll(Toll):
+    unreadable_reward, can_pass = -1, False
+
+
+@pytest.mark.parametrize("env", [Toll, DeclaredToll])
+def test_an_environment_with_only_costs_is_judged_by_reward_or_told_how(tiny_model, tmp_path, capfd, env):
+    keys = env_recipe(tiny_model, tmp_path, env={"use": env, "max_turns": 2}, steps=1)
+    summary = redink.train(keys, eval={"test": {"source": "auto", "limit": 4}}).summary
+    said = capfd.readouterr().err
+    assert [said.count(name) for name in ("unreadable_reward", "can_pass")] == [env is Toll] * 2
+    if env is DeclaredToll:
+        assert (summary["metric"], summary["before"]) == ("reward", {"value": -1.5, "n": 4})
 
 
 def test_tasks_from_a_file_reach_the_environment(tiny_model, tmp_path):

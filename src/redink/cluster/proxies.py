@@ -80,7 +80,7 @@ class ClusterSupply(Supply):
 
     def prepare(self, tasks: Sequence[Task]) -> None:
         self._parcel = self._crew.parcel(replace(self._setup, tasks=tasks))
-        self.capacity = self._crew.call("open_supply", self._parcel)[0]
+        self.capacity, self.rules = self._crew.call("open_supply", self._parcel)[0]
 
     def new(self) -> Environment:
         return _ClusterEnvironment(self._crew, self._parcel)

@@ -10,7 +10,7 @@ import ray
 
 from redink.config import EnvConfig, RewardConfig, SandboxConfig
 from redink.environments.catalog import open_supply
-from redink.environments.protocol import Environment, Supply
+from redink.environments.protocol import Environment, Rules, Supply
 from redink.records import Attempt, Task, Verdict
 from redink.verifiers.caller import Caller
 from redink.verifiers.catalog import make_verifier
@@ -66,14 +66,15 @@ class Worker:
         own = [replace(attempt, task=setup.tasks[index]) for index, attempt in attempts]
         return list(verifier.grade(own)) if own else [], self._progress.logged
 
-    def open_supply(self, parcel: Parcel) -> int | None:
-        """Returns its capacity."""
+    def open_supply(self, parcel: Parcel) -> tuple[int | None, Rules]:
+        """Returns its capacity and its rules."""
         if parcel.key not in self._supplies:
             setup = ray.get(parcel.reference)
             supply = self._opened.enter_context(open_supply(setup.config, setup.sandbox))
             supply.prepare(setup.tasks)
             self._supplies[parcel.key] = supply, Caller(setup.name, setup.timeout, "environment")
-        return self._supplies[parcel.key][0].capacity
+        supply = self._supplies[parcel.key][0]
+        return supply.capacity, supply.rules
 
     def play(self, parcel: Parcel, episode: str, calls: Sequence[Call]) -> Any:
         """The result of the last of an episode's calls, after any others that were made on a lost worker."""

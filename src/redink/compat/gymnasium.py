@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import ConfigDict
+from pydantic import ConfigDict, FiniteFloat
 
 from redink.config import Section
-from redink.environments.protocol import Environment, Step, Supply
+from redink.environments.protocol import Environment, Rules, Step, Supply
 from redink.errors import InputError
 from redink.recipes import apply_overrides
 from redink.records import Task
@@ -41,6 +41,8 @@ _KNOWN = {
     "MountainCarEnv": _Names("left coast right", "position velocity"),
     "AcrobotEnv": _Names("negative none positive", "cos1 sin1 cos2 sin2 velocity1 velocity2"),
 }
+# These pay less than nothing for playing, so a turn with no action must not be free.
+_CHARGING = {"CliffWalkingEnv", "TaxiEnv", "BlackjackEnv", "MountainCarEnv", "AcrobotEnv"}
 _TAXI_PLACES = ("R", "G", "Y", "B", "in the taxi")
 
 
@@ -51,6 +53,8 @@ class GymOptions(Section):
 
     actions: Words = []  # noqa: RUF012
     pass_at: float | None = None  # the sum of rewards that counts as a pass; default: the registered one
+    unreadable_reward: FiniteFloat | None = None
+    can_pass: bool | None = None
 
 
 class GymSupply(Supply):
@@ -71,12 +75,16 @@ class GymSupply(Supply):
         with made:
             if "ansi" in made.metadata.get("render_modes", ()):
                 self._arguments.setdefault("render_mode", "ansi")
-            known = _KNOWN.get(type(made.unwrapped).__name__, _Names())
+            kind = type(made.unwrapped).__name__
+            known = _KNOWN.get(kind, _Names())
             own: list[str] = getattr(made.unwrapped, "get_action_meanings", list)()
             self._menu = _Menu(id, made.action_space, settings.actions, own or known.actions.split())
             self._fields = known.observation.split()
             registered = made.spec.reward_threshold if made.spec else None
         self._pass_at = registered if settings.pass_at is None else settings.pass_at
+        # One that we do not know may say `is_success`.
+        usual = Rules(-1.0 if kind in _CHARGING else 0.0, self._pass_at is not None or kind not in _KNOWN)
+        self.rules = usual._replace(**settings.model_dump(include=set(Rules._fields), exclude_none=True))
 
     def new(self) -> Environment:
         return _Played(gymnasium.make(self._id, **self._arguments), self._menu, self._fields, self._pass_at)

@@ -1,12 +1,14 @@
 """From a recipe's `env` to a supply of environments."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping
+from numbers import Real
 from typing import Any
 
 from redink import registry
 from redink.config import EnvConfig, SandboxConfig
-from redink.environments.protocol import Environment, Supply
+from redink.environments.protocol import Environment, Rules, Supply
 from redink.errors import InputError, suggest
 from redink.plugins import describe_function, load_function
 
@@ -48,6 +50,10 @@ class UserSupply(Supply):
         if not isinstance(made, Environment):
             raise InputError(f"{name} is no environment. Make it a subclass of redink.Environment.")
         made.close()
+        reward = made.unreadable_reward
+        if not (isinstance(reward, Real) and math.isfinite(reward)):
+            raise InputError(f"unreadable_reward of {name} must be a finite number, not {reward!r:.80}.")
+        self.rules = Rules(float(reward), bool(made.can_pass))
 
     def new(self) -> Environment:
         return self._make(**self._options)

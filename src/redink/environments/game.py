@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from redink.environments.protocol import Environment, Step
+from redink.environments.protocol import Environment, Rules, Step, Supply
 from redink.environments.seeds import episode_seed, is_bare_seed
 from redink.records import Task, Verdict, fault
 from redink.verifiers.rubric import ENV, checked_marks
@@ -17,10 +17,12 @@ class Game:
         task: Task,
         *,
         max_turns: int,
+        rules: Rules = Supply.rules,
         render: Callable[[Any], str] | None = None,
         parse: Callable[[str], Any] | None = None,
     ) -> None:
         self.task, self._max_turns, self._render, self._parse = task, max_turns, render, parse
+        self._rules = rules
         self._env: Environment | None = None
         self.observations: list[str] = []  # the first, and then the one after each turn
         self.steps: list[Step] = []
@@ -45,7 +47,7 @@ class Game:
         try:
             action = (self._parse or self.env.parse)(text)
         except ValueError as error:
-            step, observation = Step(), f"Error: {error}"
+            step, observation = Step(reward=self._rules.unreadable_reward), f"Error: {error}"
         else:
             step = self._checked(self.env.step(action), text)
             observation = "" if step.done and step.observation is None else self._text(step.observation)
@@ -70,7 +72,8 @@ class Game:
         if self.steps and (last := self.steps[-1]).done:
             return Verdict(score=score, passed=last.passed, message=last.message, marks=marks)
         message = self._cut or "the turns ended before the episode did"
-        return Verdict(score=score, passed=False, status="truncated", message=message, marks=marks)
+        passed = False if self._rules.can_pass else None
+        return Verdict(score=score, passed=passed, status="truncated", message=message, marks=marks)
 
     def _text(self, observation: Any) -> str:
         text = (self._render or self.env.render)(observation)
@@ -88,7 +91,7 @@ class Game:
             observation=step.observation,
             reward=float(step.reward),
             done=bool(step.done),
-            passed=None if step.passed is None else bool(step.passed),
+            passed=bool(step.passed) if self._rules.can_pass and step.passed is not None else None,
             marks=checked_marks(step.marks, ENV, text),
             message=str(step.message),
         )

@@ -15,9 +15,19 @@ from redink.environments.seeds import is_bare_seed
 from redink.errors import InputError
 from redink.plugins import describe_function, load_function
 from redink.records import Attempt, Task, Verdict
+from redink.terminal import note
 from redink.verifiers.caller import Caller
 
 T = TypeVar("T")
+
+_NONSENSE_PAYS = (
+    "An episode scored below 0, which is what turns with no readable action earn, so the model may learn to "
+    "write those. Set unreadable_reward below 0, on your class or in env.options."
+)
+_NO_PASS = (
+    "An episode ended with no `passed`, while one that is cut off counts as failed, so pass@1 means nothing. "
+    "Say when one passes (Step.passed, or env.options.pass_at), or set can_pass to false."
+)
 
 
 class Table:
@@ -28,9 +38,11 @@ class Table:
         )
         self._seats = min(filter(None, (env.episodes, supply.capacity)))
         self.max_observation_tokens = env.max_observation_tokens
+        self._advised: set[str] = set()
         self._new_game = partial(
             Game,
             max_turns=env.max_turns,
+            rules=supply.rules,
             render=load_function(env.render) if env.render else None,
             parse=load_function(env.parse) if env.parse else None,
         )
@@ -90,6 +102,18 @@ class Table:
                 raise InputError(f"Task {task.id} could not be started: {game.failure}. Fix the environment.")
         if expert:
             next(self.demonstrate([task]))
+
+    def advise(self, verdicts: Sequence[Verdict]) -> None:
+        """Say once if a model's episodes show that the environment's rules do not suit it."""
+        rules, graded = self._supply.rules, [verdict for verdict in verdicts if verdict.score is not None]
+        holds = {
+            _NONSENSE_PAYS: not rules.unreadable_reward and any((v.score or 0) < 0 for v in graded),
+            _NO_PASS: rules.can_pass and any(v.passed is None for v in graded),
+        }
+        for advice in holds:
+            if holds[advice] and advice not in self._advised:
+                self._advised.add(advice)
+                note(advice)
 
     def _each(self, jobs: Sequence[tuple[Game, Callable[[], None]]]) -> None:
         for (game, _), error in zip(jobs, self._run([job for _, job in jobs]), strict=True):

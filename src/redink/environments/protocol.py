@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from redink.records import Mark, Task
 
@@ -29,6 +29,9 @@ class Environment:
     Actions and observations are JSON-like values. Only `reset` and `step` must be written.
     """
 
+    unreadable_reward = 0.0  # of a turn that `parse` refuses; where steps cost, it must cost too
+    can_pass = True  # False if an episode has only a score, so that one that is cut off has not failed
+
     def reset(self, seed: int | None = None, task: Task | None = None) -> Any:
         """Start an episode, the same one for the same arguments, and return its first observation."""
         raise NotImplementedError
@@ -52,11 +55,19 @@ class Environment:
         """Release what this instance holds."""
 
 
+class Rules(NamedTuple):
+    """The attributes of `Environment`, for whoever judges turns that never reach one."""
+
+    unreadable_reward: float = Environment.unreadable_reward
+    can_pass: bool = Environment.can_pass
+
+
 class Supply:
     """Makes environments of one kind, and holds what they share, such as a sandbox's warm pool."""
 
     threads = 1  # how many of its environments may work at the same moment, each on a thread of its own
     capacity: int | None = None  # how many may be open at once, if there is a limit
+    rules = Rules()
     # Pydantic models of its actions and observations, where they have a fixed form, for a server's schema.
     action_type: type | None = None
     observation_type: type | None = None

@@ -37,7 +37,9 @@ def assign_advantages(
 def _rewards(sample: Sample, score: float, config: Config, kl_coef: float) -> Tensor:
     """Each turn's reward lies on that turn. The last turn gets what is left of the score."""
     turns = sample.episode.turns
-    paid = [turn.reward for turn in turns[:-1]]
+    # A rescaled score is not in the turns' units, and taking their rewards from it would blame later turns.
+    is_rescaled = config.score.normalize or config.score.clip
+    paid = [0.0 if is_rescaled else turn.reward for turn in turns[:-1]]
     by_turn = zip([*paid, score - sum(paid)], turns, strict=True)
     rewards = torch.cat([credit.token_rewards(config.credit.rule, r, len(t.spans)) for r, t in by_turn])
     if config.kl.placement == "reward" and kl_coef:

@@ -64,6 +64,7 @@ class Driver:
                     if self._has_room(game, len(context) + sampling.max_tokens)
                 }
                 if not going:
+                    table.advise([game.verdict() for game in games])
                     return [_finished(episode, game) for game, episode in episodes.items()]
                 self.sampler.complete(list(going.values()), sampling)
                 for game, completion in going.items():
@@ -82,7 +83,7 @@ class Driver:
             if game.steps:
                 game.cut(why)
             else:  # the model has had no say in it
-                game.failure = f"{why}; shorten the first observation, or lower rollout.max_tokens"
+                game.failure = f"{why}; shorten the first observation, or allow fewer new tokens"
         return needed <= self._context
 
     def _extend(self, episode: Episode, completion: Completion) -> Episode:

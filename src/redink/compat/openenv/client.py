@@ -7,11 +7,13 @@ from dataclasses import asdict
 from time import monotonic, sleep
 from typing import Any
 
+from pydantic import FiniteFloat
+
 from redink.compat.openenv.actions import ActionForm
 from redink.compat.openenv.connection import Address, Connection, RemoteError
 from redink.compat.openenv.wire import SCHEMA_MARK, TOKEN_VARIABLE, box, unbox
 from redink.config import Count, Positive, Section
-from redink.environments.protocol import Environment, Step, Supply
+from redink.environments.protocol import Environment, Rules, Step, Supply
 from redink.errors import InputError
 from redink.recipes import apply_overrides
 from redink.records import Mark, Task
@@ -26,6 +28,8 @@ class RemoteOptions(Section):
     timeout: Positive = 300.0  # for one answer, or for a free session
     sessions: Count = 64  # the most to open at once
     pass_at: float | None = None  # the sum of rewards that counts as a pass, on a server that does not say
+    unreadable_reward: FiniteFloat | None = None
+    can_pass: bool | None = None
 
 
 class RemoteSupply(Supply):
@@ -42,6 +46,7 @@ class RemoteSupply(Supply):
             if not isinstance(schema, dict):
                 raise RemoteError("/schema describes no action")
             self._form = None if SCHEMA_MARK in schema else ActionForm(schema, self._tools(schema))
+            self.rules = self._rules(schema.get(SCHEMA_MARK))
             self.capacity = self.threads = self._free_sessions()
         except RemoteError as error:
             fix = "Check env.url, and that the server is running and has a session free."
@@ -63,6 +68,12 @@ class RemoteSupply(Supply):
                 json.dumps(asdict(task), allow_nan=False)
             except (TypeError, ValueError) as error:
                 raise InputError(f"Task {task.id:.80} cannot be sent to a server as JSON: {error}.") from None
+
+    def _rules(self, published: Any) -> Rules:
+        """The options go before what a redink server says of its environment."""
+        usual = published if isinstance(published, dict) else {"can_pass": self._options.pass_at is not None}
+        known = usual | self._options.model_dump(exclude_none=True)
+        return Rules(**{name: known[name] for name in Rules._fields if name in known})
 
     def _free_sessions(self) -> int:
         """The protocol tells its limit only to a client that passes it."""
@@ -182,7 +193,8 @@ class _Foreign(_Remote):
             # The model's mistake and not the server's: it is told, and nothing has changed.
             flaws = (f"{'.'.join(map(str, f['loc']))}: {f['msg']}" for f in (error.details or [])[:5])
             self._text = f"That action does not fit the schema. {'; '.join(flaws)}"
-            return Step(observation=self._observation | {"error": self._text})
+            observation = self._observation | {"error": self._text}
+            return Step(observation=observation, reward=self._options.unreadable_reward or 0.0)
         self._observe(reply)
         reward, done, pass_at = (
             float(reply.get("reward") or 0),

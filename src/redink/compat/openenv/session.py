@@ -56,7 +56,8 @@ def wire_types(supply: Supply) -> tuple[type[types.Action], type[types.Observati
         def _fits(self) -> "Action":
             if own is not None and "parse" not in self.metadata:
                 try:
-                    checked = own.model_validate(self.model_extra).model_dump(mode="json")
+                    # With no defaults added, so that the environment knows an action that it has parsed.
+                    checked = own.model_validate(self.model_extra).model_dump(mode="json", exclude_unset=True)
                 except ValidationError as error:
                     # As plain text: OpenEnv drops the session if it cannot write an error as JSON.
                     raise PydanticCustomError("action", "{flaws}", {"flaws": _flaws(error)}) from None
@@ -65,7 +66,7 @@ def wire_types(supply: Supply) -> tuple[type[types.Action], type[types.Observati
 
         @classmethod
         def model_json_schema(cls, *_: Any, **__: Any) -> dict[str, Any]:
-            return _schema(own, types.Action) | {SCHEMA_MARK: 1}
+            return _schema(own, types.Action) | {SCHEMA_MARK: supply.rules._asdict()}
 
     class Observation(_Open):
         @classmethod

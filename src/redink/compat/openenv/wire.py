@@ -12,7 +12,7 @@ TOKEN_VARIABLE = "REDINK_TOKEN"
 HOW_TO_INSTALL = "Install it with: pip install 'redink[openenv]'"
 MAX_MESSAGE_BYTES = 8_000_000
 MAX_FRAME_BYTES = 128_000_000  # a message is read whole before it can be answered, so there is a second limit
-SCHEMA_MARK = "x-redink"  # in the action schema of a server that also parses and renders
+SCHEMA_MARK = "x-redink"  # in the action schema of a server that also parses and renders: its Rules
 _MAX_DEPTH = 64
 
 
