@@ -8,6 +8,8 @@ import toy_envs
 from commands import redink, run_command, write
 
 from redink import grade
+from redink.data.loading import load_tasks
+from redink.environments.seeds import episode_seed
 
 GUESS = f"{Path(__file__).resolve().parents[2]}/examples/guessing_env.py:Guess"
 ECHO = f"{toy_envs.__file__}:Echo"
@@ -61,3 +63,9 @@ def test_stored_turns_are_played_again_and_those_that_stop_short_fail():
         "passed",
         "truncated",
     ]
+
+
+@pytest.mark.parametrize("cell", ["5", "5.0"])
+def test_a_seed_from_a_spreadsheet_is_that_seed(tmp_path, cell):
+    (tmp_path / "seeds.csv").write_text(f"prompt,seed\na,{cell}\n")
+    assert episode_seed(load_tasks(tmp_path / "seeds.csv")[0]) == 5

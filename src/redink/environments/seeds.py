@@ -1,5 +1,6 @@
 """`builtin:seeds`: the tasks of an environment that makes up its own episodes."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,5 +26,6 @@ def is_bare_seed(task: Task) -> bool:
 
 def episode_seed(task: Task) -> int:
     """It depends on the task alone, so that a group starts alike and a stored episode can be played again."""
-    seed = task.data.get("seed")
-    return seed if type(seed) is int else int(keyed_generator("episode", task.id).random() * 2**31)
+    # A spreadsheet saves 5 as text, or as 5.0.
+    seed = re.fullmatch(r"(-?[0-9]{1,100})(?:\.0)?", str(task.data.get("seed")).strip())
+    return int(seed[1]) if seed else int(keyed_generator("episode", task.id).random() * 2**31)
