@@ -131,6 +131,14 @@ def test_credit_and_marks_land_on_their_characters(show, tmp_path):
     assert colour(good)[3] == colour(bad)[3] > colour(plain)[3] == 0
 
 
+def test_an_episode_shows_what_each_turn_earned_and_what_the_model_did_not_write(show, tmp_path):
+    episode = make_episode(response="5\n\n> Lower.\n\n3", env_rewards=[-2, 7])
+    page = show(run_with(tmp_path / "run", episode | {"spans": [[0, 1], [13, 14]], "advantages": [1, 2]}))
+    expect(page.locator("#answer .heading")).to_contain_text(re.compile(r"turns earned .2\S*, 7"))
+    page.locator(".line .muted", has_text="Lower.").hover()
+    expect(page.locator("#tip")).to_have_text("Not written by the model: no credit")
+
+
 def test_a_mark_for_something_missing_has_a_place(show, tmp_path):
     marks = [{"start": at, "end": at, "value": 1, "source": "syntax", "message": f"at {at}"} for at in (2, 5)]
     page = show(run_with(tmp_path / "run", make_episode(response="a\nb\nc", marks=marks, advantages=None)))

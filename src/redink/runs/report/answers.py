@@ -27,6 +27,7 @@ _FIELDS = (
     "rewards",
     "marks",
     "trace",
+    "env_rewards",
 )
 
 

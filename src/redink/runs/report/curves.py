@@ -32,6 +32,7 @@ _CHARTS = {
     "kl": Chart("health", "KL to the start", "nats a token"),
     "entropy": Chart("health", "Entropy", "nats a token"),
     "length": Chart("health", "Length", "tokens an answer"),
+    "turns": Chart("health", "Turns", "an episode"),
     "truncated": Chart("health", "Cut off", "of answers", rate=True),
     "loss": Chart("health", "Loss"),
     "loss/": Chart("health", "Loss: {}"),

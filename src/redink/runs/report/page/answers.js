@@ -153,6 +153,7 @@ function showAnswer(answer) {
   const facts = [
     `score ${number(answer.score)}`,
     ...Object.entries(answer.rewards ?? {}).map(([name, score]) => `${name} ${number(score)}`),
+    answer.env_rewards?.length && `turns earned ${answer.env_rewards.map((r) => number(r)).join(", ")}`,
     answer.stop === "length" && "cut off",
   ];
   const heading = element(

@@ -72,8 +72,9 @@ function describeTokens(answer, tokens, marks) {
       element("span", "muted", ` = answer ${signed(advantageOf(answer))}, moved by ${signed(moves[token])}`),
     ),
   );
+  const given = answer.env_rewards ? "Not written by the model" : "The recipe's opening";
   if (answer.advantages && !rows.length && !marks.length)
-    rows.push(element("div", "muted", "The recipe's opening: no credit"));
+    rows.push(element("div", "muted", `${given}: no credit`));
   return [...rows, ...marks.map(markNote)];
 }
 
