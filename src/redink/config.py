@@ -42,6 +42,7 @@ class Source(Section):
     where: dict[str, Any] = {}  # keep tasks whose field has this value, or one of a list of values
     limit: Count | None = None
     weight: Positive = 1.0
+    pairs: bool = True  # false reads `chosen` and `rejected` as any other columns
 
     @model_validator(mode="before")
     @classmethod

@@ -36,6 +36,7 @@ class Format:
     name: str
     matches: Callable[["Row"], bool]  # by its columns, so that a broken row is reported and not passed over
     read: Callable[["Row", str], Task | Dropped]  # also given the id for a row that has none
+    is_pair: bool = False  # of preferences, which a source may decline to read as such
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -38,13 +38,12 @@ def train(
     own recipe. `callback` gets each step's metrics.
     """
     overrides = [overrides] if isinstance(overrides, str) else overrides
-    if resume is not None:
-        if recipe is not None:
-            raise InputError("A run resumes by its own recipe. Leave the recipe out, or start a new run.")
-        recipe = RunFolder.open(resume).config_file
+    if resume is not None and recipe is not None:
+        raise InputError("A run resumes by its own recipe. Leave the recipe out, or start a new run.")
     if is_follower():
         from redink.learn import runner
 
+        recipe = recipe if resume is None else _stored_recipe(RunFolder.open(resume))
         path, summary = runner.follow(open_recipe(recipe, overrides, keys))
         return Result(path=path, summary=summary)
     if resume is not None:
@@ -74,14 +73,25 @@ def _resume(
     callback: Callable[[dict[str, Any]], object] | None,
 ) -> Result:
     with lifecycle.owning(run):
-        config = load_recipe(run.config_file, overrides, **keys)
-        stored = load_recipe(run.config_file)
+        recipe = _stored_recipe(run)
+        config, stored = load_recipe(recipe, overrides, **keys), load_recipe(recipe)
         _refuse_changes(stored, config, run)
 
         from redink.learn import runner
 
         summary = runner.resume(run, config, callback, new_model=config.model != stored.model)
         return Result(path=run.path, summary=summary)
+
+
+def _stored_recipe(run: RunFolder) -> dict[str, Any]:
+    """A run from before preference pairs were told apart goes on reading its rows as it did."""
+    recipe: dict[str, Any] = {"extends": str(run.config_file.resolve())}
+    stored = load_recipe(recipe)
+    if all("pairs" in source.model_fields_set for source in stored.data):
+        return recipe
+    held_out = [use for use in ("data", "test") if getattr(stored.eval, use, None)]
+    recipe["data"] = {"pairs": False}
+    return recipe | ({"eval": {use: {"pairs": False} for use in held_out}} if held_out else {})
 
 
 def _refuse_changes(stored: Config, config: Config, run: RunFolder) -> None:

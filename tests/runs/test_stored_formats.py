@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from commands import write
 from toy import lines
 
 import redink
@@ -47,3 +48,11 @@ def test_its_model_gives_the_stored_answers_and_starts_another_run(run):
         lines(started / "evaluations/test-000000.jsonl"),
     )
     assert [episode["tokens"] for episode in again] == [episode["tokens"] for episode in stored]
+
+
+def test_it_resumes_on_rows_that_would_now_be_dropped_as_pairs(run):
+    for name in ("train", "valid", "test"):
+        rows = [row | {"chosen": "same", "rejected": "same"} for row in lines(Path(f"{name}.jsonl"))]
+        write(Path(f"{name}.jsonl"), *rows)
+    for steps in (3, 4):
+        assert redink.train(resume=run, steps=steps).summary["after"]["n"] == 2

@@ -30,8 +30,9 @@ PROMPTS = Format(
 )
 
 
-def _detect(row: Row) -> Format | None:
-    return next((known for known in (*registry.formats(), VERL, PROMPTS) if known.matches(row)), None)
+def _detect(row: Row, *, pairs: bool = True) -> Format | None:
+    formats = (known for known in (*registry.formats(), VERL, PROMPTS) if pairs or not known.is_pair)
+    return next((known for known in formats if known.matches(row)), None)
 
 
 def is_task_row(row: Row) -> bool:
@@ -41,12 +42,13 @@ def is_task_row(row: Row) -> bool:
 class TaskReader:
     """Turns the rows of one file into tasks. They may mix formats, but none may have lost its tests."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, pairs: bool = True) -> None:
+        self._pairs = pairs
         self._format: Format | None = None
         self._first_bare: Row | None = None
 
     def read(self, row: Row, number: str) -> Task | Dropped:
-        found = _detect(row)
+        found = _detect(row, pairs=self._pairs)
         if self._format not in (None, PROMPTS) and found in (None, PROMPTS):
             found = self._format  # read like the row before, it will say what it lacks
         found = found or self._format

@@ -110,7 +110,7 @@ class Scan:
             if elsewhere and parts_decide:
                 self.splits.add(part.split)
                 continue
-            reader = TaskReader()
+            reader = TaskReader(pairs=self.source.pairs)
             prefix = f"{part.label}/" if len(parts) > 1 else ""
             for index, row in enumerate(part.rows):
                 task = reader.read(row, f"{prefix}{index}")

@@ -95,4 +95,4 @@ def _dialogue(text: str) -> list[Message] | None:
     return turns if turns[-1]["role"] == "assistant" else [*turns, {"role": "assistant", "content": ""}]
 
 
-PREFERENCES = Format(name="preferences", matches=_matches, read=_read)
+PREFERENCES = Format(name="preferences", matches=_matches, read=_read, is_pair=True)
