@@ -57,14 +57,16 @@ def cluster():
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
     with mock.patch.dict(os.environ, settings):
-        import ray
+        from ray._private import ray_constants
+        from ray.cluster_utils import Cluster
 
-        assert not ray._private.ray_constants.ENABLE_RAY_CLUSTER  # read on import
+        assert not ray_constants.ENABLE_RAY_CLUSTER  # read on import
         # Without the head's API server, which asks cloud metadata services where it is running.
         with mock.patch("ray._private.node.Node.start_api_server"):
-            ray.init(address="local", num_cpus=2, include_dashboard=False, object_store_memory=10**8)
-        yield
-        ray.shutdown()
+            node = {"num_cpus": 2, "object_store_memory": 10**8, "node_ip_address": "127.0.0.1"}
+            cluster = Cluster(initialize_head=True, head_node_args=node)
+        yield cluster.address
+        cluster.shutdown()
 
 
 @pytest.fixture
@@ -81,7 +83,7 @@ def test_a_worker_killed_midway_changes_nothing_in_the_run(
     keys |= {"env": f"{dying}:Fragile", "rewards": {}} if kind == "environment" else {}
     local = redink.train(keys, out=tmp_path / "local").path
     (tmp_path / "fuse").touch()
-    remote = redink.train(keys, ray="auto").path
+    remote = redink.train(keys, ray=cluster).path
     assert not (tmp_path / "fuse").exists() and "A Ray worker was lost" in capsys.readouterr().err
     assert untimed_metrics(remote) == untimed_metrics(local)
     for file in local.glob("episodes/*"):
@@ -89,7 +91,7 @@ def test_a_worker_killed_midway_changes_nothing_in_the_run(
 
 
 def test_answers_that_end_every_worker_are_faults_and_the_rest_train(cluster, tiny_model, tmp_path, dying):
-    keys = recipe(tiny_model, tmp_path, rewards={"r": f"{dying}:poison"}, ray="auto", steps=1)
+    keys = recipe(tiny_model, tmp_path, rewards={"r": f"{dying}:poison"}, ray=cluster, steps=1)
     with mock.patch("redink.cluster.crew.TRIES", 2):
         (line,) = untimed_metrics(redink.train(keys, rollout={"prompts": 6}).path)
     assert 4 <= line["faults"] <= 12 and line["answers"] == 24
@@ -99,7 +101,7 @@ def test_programs_run_in_a_workers_own_sandbox(cluster, tiny_model, tmp_path):
     rows = [{"id": n, "prompt": f"f{n}", "tests": [f"assert f() == {n}"]} for n in (1, 2)]
     keys = recipe(tiny_model, tmp_path, data=str(write(tmp_path / "t.jsonl", *rows)), rewards={"tests": 1})
     prompt = {"opening": "```python\ndef f():\n    return 1\n```\n"}
-    run = redink.train(keys, prompt=prompt, ray={"workers": 1}, steps=1).path
+    run = redink.train(keys, prompt=prompt, ray={"address": cluster, "workers": 1}, steps=1).path
     passed = {
         (episode["task_id"], episode["passed"]) for episode in lines(run / "episodes/step-000001.jsonl")
     }
@@ -109,6 +111,11 @@ def test_programs_run_in_a_workers_own_sandbox(cluster, tiny_model, tmp_path):
 def test_what_a_worker_refuses_is_refused_at_the_start(cluster, tiny_model, tmp_path):
     with pytest.raises(InputError, match="unexpected keyword argument 'turn'"):
         redink.train(
-            recipe(tiny_model, tmp_path, ray={"workers": 1}, env={"use": Echo, "options": {"turn": 1}})
+            recipe(
+                tiny_model,
+                tmp_path,
+                ray={"address": cluster, "workers": 1},
+                env={"use": Echo, "options": {"turn": 1}},
+            )
         )
     assert not (tmp_path / "run").exists()

@@ -99,6 +99,13 @@ def test_a_server_that_ignores_new_weights_stops_the_run(keys, server):
         redink.train(keys, ["optim.lr=0.1"])
 
 
+def test_a_server_with_another_model_leaves_no_held_out_result(keys, server, tmp_path):
+    server.settings["noise"] = 3.0
+    with pytest.raises(RedinkError, match="Check that the server has this model"):
+        redink.train(keys, eval=held_out(tmp_path))
+    assert not any((tmp_path / "run" / "evaluations").iterdir())
+
+
 def test_retries_are_bounded(keys, server, tmp_path):
     server.failures = 1
     assert len(gaps(redink.train(keys).path)) == 2

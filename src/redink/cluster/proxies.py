@@ -10,8 +10,9 @@ from redink.cluster.crew import Crew, Lost
 from redink.cluster.worker import Call, Parcel, Setup
 from redink.config import EnvConfig, RewardConfig, SandboxConfig
 from redink.environments.protocol import Environment, Step, Supply
-from redink.plugins import describe_function
 from redink.records import Attempt, Task, Verdict, fault
+from redink.runs.lifecycle import storable
+from redink.verifiers.catalog import make_verifier
 from redink.verifiers.protocol import Progress, Verifier
 
 ConfigT = TypeVar("ConfigT", RewardConfig, EnvConfig)
@@ -20,26 +21,31 @@ _NO_TASK = Task(id="", prompt="")
 
 
 def _setup(name: str, config: ConfigT, sandbox: SandboxConfig, timeout: float) -> Setup:
-    if isinstance(config.use, str):  # a worker has another working folder
-        config = config.model_copy(update={"use": describe_function(config.use)})
+    # A worker has another working folder. A function itself travels as it is.
+    paths = {
+        key: storable(value, key)
+        for key, value in config
+        if key in ("use", "file") and isinstance(value, str)
+    }
+    config = config.model_copy(update=paths)
     one_core = sandbox.model_copy(update={"workers": sandbox.workers or 1})
     return Setup(name=name, config=config, sandbox=one_core, timeout=timeout, tasks=())
+
+
+def place_verifier(
+    crew: Crew, name: str, reward: RewardConfig, sandbox: SandboxConfig, timeout: float, progress: Progress
+) -> Verifier:
+    if name == "reward_model" and reward.use is None:  # it wants the trainer's GPU, and one copy
+        return make_verifier(name, reward, sandbox, timeout, progress)
+    return ClusterVerifier(crew, _setup(name, reward, sandbox, timeout), progress)
 
 
 class ClusterVerifier(Verifier):
     _parcel: Parcel
     _places: dict[int, int]
 
-    def __init__(
-        self,
-        crew: Crew,
-        name: str,
-        reward: RewardConfig,
-        sandbox: SandboxConfig,
-        timeout: float,
-        progress: Progress,
-    ) -> None:
-        self._crew, self._progress, self._setup = crew, progress, _setup(name, reward, sandbox, timeout)
+    def __init__(self, crew: Crew, setup: Setup, progress: Progress) -> None:
+        self._crew, self._setup, self._progress = crew, setup, progress
 
     def prepare(self, tasks: Sequence[Task]) -> None:
         self._parcel = self._crew.parcel(replace(self._setup, tasks=tasks))

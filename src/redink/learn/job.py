@@ -145,10 +145,10 @@ def _open_checkers(
         if find_spec("ray") is None:
             raise InputError("The recipe sets `ray`, which is not installed. Run: pip install 'redink[ray]'")
         from redink.cluster.crew import open_crew
-        from redink.cluster.proxies import ClusterSupply, ClusterVerifier
+        from redink.cluster.proxies import ClusterSupply, place_verifier
 
         crew = opened.enter_context(open_crew(config.ray))
-        make = partial(ClusterVerifier, crew)
+        make = partial(place_verifier, crew)
         if env and env.url is None:  # a server's work is elsewhere already
             supply = ClusterSupply(crew, env, sandbox, timeout)
     if env:

@@ -1,13 +1,17 @@
 """Checking that the sampler drew from the policy that the trainer scores."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
+from torch import Tensor
 
 from redink.config import Config
 from redink.errors import RedinkError
 from redink.learn.sample import Sample
 from redink.model.policy import Policy
+from redink.model.scoring import Text, by_sequence
+from redink.rollout.draws import Completion, Sampler, Sampling
 
 # Rounding alone gives a mean gap near 1e-5 in float32 and 0.02 in bfloat16.
 _LIMITS = {torch.float32: 0.01, torch.bfloat16: 0.2}
@@ -21,7 +25,27 @@ def logprob_gap(samples: Sequence[Sample]) -> dict[str, float]:
 
 
 def check_parity(samples: Sequence[Sample], policy: Policy, config: Config) -> None:
-    gap = logprob_gap(samples).get("logprob_gap", 0.0)
+    _check_gap(logprob_gap(samples).get("logprob_gap", 0.0), policy, config)
+
+
+def probe_sampler(sampler: Sampler, policy: Policy, config: Config) -> None:
+    """For a server, before its first answers are stored: held-out ones are checked in no other way."""
+    context = tuple(policy.source.tokenizer.encode("One, two,"))
+    drawn = [Completion(context=context, key=("probe", number)) for number in range(4)]
+    sampler.complete(drawn, Sampling(max_tokens=8))
+    texts = [[Text((*context, *c.tokens), range(len(context), len(context) + len(c.tokens)))] for c in drawn]
+    own = torch.cat(policy.spread(partial(_logprobs, policy), texts))
+    _check_gap(
+        float((own - torch.tensor([c.logprobs for c in drawn]).flatten()).abs().mean()), policy, config
+    )
+
+
+@torch.no_grad()
+def _logprobs(policy: Policy, batch: Sequence[Text]) -> list[Tensor]:
+    return list(by_sequence(batch, policy.score(batch, 1.0).logprobs).values())
+
+
+def _check_gap(gap: float, policy: Policy, config: Config) -> None:
     limit = config.max_logprob_gap or _LIMITS[torch.bfloat16 if config.vllm else policy.dtype]
     if gap <= limit:
         return
@@ -41,5 +65,5 @@ def check_parity(samples: Sequence[Sample], policy: Policy, config: Config) -> N
         )
     raise RedinkError(
         f"The sampler's and the trainer's log-probs differ by {gap:.3g} a token, and the limit is {limit:g}, "
-        f"so this step's update was not made. {cause}. To accept the gap, raise max_logprob_gap."
+        f"so the run stopped before learning from it. {cause}. To accept the gap, raise max_logprob_gap."
     )

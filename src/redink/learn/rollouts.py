@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from redink.learn.figures import Stopwatch
 from redink.learn.job import Job
+from redink.learn.parity import probe_sampler
 from redink.model.policy import Policy
 from redink.parallel.team import deal
 from redink.rollout.draws import Sampling
@@ -25,6 +26,9 @@ def roll_out(
 ) -> list[list[Episode]]:
     with timed("sample"):
         served = job.server.publish(policy) if job.server else None
+        if job.server and served and not job.server.is_probed:
+            probe_sampler(job.server.sampler(served), policy, job.config)
+            job.server.is_probed = True
 
     def sample(hand: Sequence[int]) -> Callable[[], list[Episode]]:
         return partial(_sample, job, policy, served, [d for i in hand for d in groups[i]], sampling, key)

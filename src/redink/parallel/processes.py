@@ -18,7 +18,7 @@ from redink.model.source import choose_device
 from redink.parallel.launch import launched_processes
 from redink.parallel.team import Result, Team
 
-# A process may wait this long for one that is still sampling. One that has died is noticed at once.
+# A process may wait this long for one that is still sampling. Gloo notices at once if one has died.
 _PATIENCE = timedelta(hours=6)
 _BUCKET = 2**25  # gradient entries in one message
 

@@ -23,7 +23,9 @@ Key = tuple[object, ...]
 def choose_sampler(policy: Policy) -> Sampler:
     if policy.fusion is None:
         return PlainSampler(policy)
-    return (GraphSampler if policy.device.type == "cuda" else FastSampler)(policy, policy.fusion)
+    # FSDP's hooks fork streams, which a CUDA graph cannot record.
+    in_graph = policy.device.type == "cuda" and not policy.team.sharded
+    return (GraphSampler if in_graph else FastSampler)(policy, policy.fusion)
 
 
 class Driver:

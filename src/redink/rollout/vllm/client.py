@@ -36,8 +36,9 @@ class Client:
         )
         self._session = requests.Session()
         self._session.mount(self.url, HTTPAdapter(max_retries=retry, pool_maxsize=config.requests))
-        if key := os.environ.get(KEY_VARIABLE, "").strip():
-            self._session.headers["Authorization"] = f"Bearer {key}"
+        self._key = os.environ.get(KEY_VARIABLE, "").strip()
+        if self._key:
+            self._session.headers["Authorization"] = f"Bearer {self._key}"
 
     def get(self, route: str) -> Any:
         return self._json(route, self._send("GET", route, None))
@@ -78,7 +79,9 @@ class Client:
         if response.status_code == 401:
             raise Refused(f"{self.url} wants a key. Set {KEY_VARIABLE} to the server's.")
         if not response.ok:
-            words = " ".join(response.text.split())
+            words = " ".join(
+                (response.text.replace(self._key, "KEY") if self._key else response.text).split()
+            )
             raise Refused(f"{self.url}{route} answered {response.status_code}: {words:.400}")
         return response
 

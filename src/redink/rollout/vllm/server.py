@@ -38,6 +38,7 @@ class Server:
         self._base = ""
         self._adapter: Path | None = None  # whose name is its name on the server
         self._engine: Any = None
+        self.is_probed = False
         self.context_length: int | None = None
         self.busy_with: Future[Any] | None = None  # sampling that needs the weights which it has now
 
