@@ -51,7 +51,7 @@ DOMAINS = {
         "where": {"difficulty": "easy"},
         "recipe": {"env": {"max_turns": 4}, "sandbox": {"timeout": 2}},
         "sft": {"steps": 12, "rollout": {"prompts": 6}},
-        "rl": {"steps": 20, "rollout": {"prompts": 8, "group": 6, "max_tokens": 12, "no_signal": "skip"}},
+        "rl": {"steps": 16, "rollout": {"prompts": 8, "group": 6, "max_tokens": 12, "no_signal": "skip"}},
         "eval": {"max_tokens": 12, "sandbox": {"timeout": 2}},
     },
     "codefix": {
