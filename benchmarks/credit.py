@@ -26,7 +26,7 @@ RESULTS = HERE / "results" / "credit.jsonl"
 RUNS = Path("runs", "credit")
 SMALL = "small"
 # No stage shares a seed with another, so a run that was lucky on validation is not the one that is tested.
-SEEDS = {"rates": (9,), "rules": (0, 1), "modes": (2, 3, 4, 5, 6)}
+SEEDS = {"rates": (9,), "rules": (0, 1), "modes": (2, 3, 4)}
 SETTINGS = {
     "steps": 40,
     "rollout": {"prompts": 8, "group": 8, "max_tokens": 96, "temperature": 0.8},
