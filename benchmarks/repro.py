@@ -9,6 +9,7 @@ import argparse
 import re
 import statistics
 import time
+from contextlib import suppress
 from functools import partial
 
 import psutil
@@ -82,8 +83,11 @@ def passes(supply, task, policy, attempt, turns):
 
 def cpu_seconds():
     """Of this process and the sandbox's. Guests that have ended count towards their parents."""
-    children = psutil.Process().children(recursive=True)
-    return time.process_time() + sum(sum(child.cpu_times()[:4]) for child in children)
+    total = time.process_time()
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            total += sum(child.cpu_times()[:4])
+    return total
 
 
 def main():

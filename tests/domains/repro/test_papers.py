@@ -74,6 +74,11 @@ def test_a_bad_row_is_refused_by_its_line(tmp_path, change, message):
         load_tasks(write(tmp_path / "tasks.jsonl", row, row | change))
 
 
+def test_a_prompt_with_some_of_our_columns_stays_a_bare_prompt(tmp_path):
+    [task] = load_tasks(write(tmp_path / "tasks.jsonl", {"prompt": "p", "family": "cats", "inflated": True}))
+    assert (task.prompt, task.domain) == ("p", None)
+
+
 def test_bad_options_and_foreign_tasks_are_refused(supply):
     with pytest.raises(InputError, match="max_steps"):
         ReproSupply({"max_step": 3}, SandboxConfig())

@@ -89,6 +89,8 @@ def _read_order(row: Row) -> Order:
 
 
 def _matches(row: Row) -> bool:
+    if row.has("prompt") or row.has("messages"):  # somebody's own task, whose columns may have these names
+        return row.has(*Order._fields)
     return row.has("family", "inflated")
 
 
