@@ -1,7 +1,7 @@
 import pytest
 
 from redink import Config, InputError
-from redink.config import with_defaults
+from redink.algorithms import with_defaults
 from redink.recipes import _keys, load_recipe
 
 

@@ -10,7 +10,8 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, ValidationError
 
-from redink.config import Config, EnvConfig, dependent_defaults
+from redink.algorithms import dependent_defaults
+from redink.config import Config, EnvConfig
 from redink.errors import InputError, suggest
 from redink.registry import domains
 

@@ -6,8 +6,9 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from redink.algorithms import uses_critic
 from redink.compat import rl_rocq
-from redink.config import Config, uses_critic
+from redink.config import Config
 from redink.errors import InputError
 from redink.parallel.launch import is_follower
 from redink.recipes import Recipe, load_recipe

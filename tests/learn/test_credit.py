@@ -6,7 +6,8 @@ from tiny import make_tokenizer
 from toy import TASKS
 
 from redink import Mark, Verdict
-from redink.config import PromptConfig, with_defaults
+from redink.algorithms import with_defaults
+from redink.config import PromptConfig
 from redink.learn.advantages import assign_advantages
 from redink.learn.credit import marked_tokens
 from redink.learn.hooks import load_hooks

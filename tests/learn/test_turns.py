@@ -11,7 +11,7 @@ from toy_envs import Echo, Faulty
 
 import redink
 from redink import Environment, InputError, Mark, RedinkError, Step, Verdict
-from redink.config import with_defaults
+from redink.algorithms import with_defaults
 from redink.learn.advantages import assign_advantages
 from redink.learn.hooks import load_hooks
 from redink.learn.preflight import check

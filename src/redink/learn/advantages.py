@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from redink.config import Config, uses_critic
+from redink.algorithms import uses_critic
+from redink.config import Config
 from redink.learn import credit, estimators
 from redink.learn.hooks import Hooks
 from redink.learn.kl import estimate_kl

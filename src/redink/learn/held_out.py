@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from redink.config import PAIRED, evaluation_tokens
+from redink.algorithms import PAIRED
+from redink.config import evaluation_tokens
 from redink.evaluation.stats import paired_gain
 from redink.learn.figures import Stopwatch, stop_if_mostly_faults
 from redink.learn.job import Job

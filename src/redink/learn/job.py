@@ -10,7 +10,8 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from redink.config import PAIRED, Config, RewardConfig, count_steps, evaluation_tokens, is_rl, with_defaults
+from redink.algorithms import PAIRED, is_rl, with_defaults
+from redink.config import Config, RewardConfig, count_steps, evaluation_tokens
 from redink.data.loading import counted
 from redink.data.plan import DataPlan, load_plan
 from redink.environments.play import Table, open_table

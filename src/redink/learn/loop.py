@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from redink.config import PAIRED
+from redink.algorithms import PAIRED
 from redink.errors import RedinkError
 from redink.learn.held_out import HeldOut
 from redink.learn.job import Job

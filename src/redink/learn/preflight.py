@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-from redink.config import Config, is_rl
+from redink.algorithms import is_rl
+from redink.config import Config
 from redink.environments.play import Table
 from redink.learn.job import Job, open_job
 from redink.learn.loop import make_method

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from redink.config import uses_critic
+from redink.algorithms import uses_critic
 from redink.learn.advantages import assign_advantages
 from redink.learn.credit import marked_tokens
 from redink.learn.estimators import tie

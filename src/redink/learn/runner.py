@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from redink.config import Config, uses_critic
+from redink.algorithms import uses_critic
+from redink.config import Config
 from redink.errors import InputError
 from redink.learn.job import Job, open_job
 from redink.learn.loop import Callback, Loop, make_method

@@ -4,7 +4,7 @@ import json
 import pytest
 from commands import write
 
-from redink.config import with_defaults
+from redink.algorithms import with_defaults
 from redink.data.loading import load_tasks
 from redink.errors import InputError
 from redink.recipes import load_recipe

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from redink.config import PAIRED
+from redink.algorithms import PAIRED
 from redink.data.loading import counted
 from redink.errors import InputError
 from redink.evaluation.chat.entrants import Entries, ModelEntrant, open_entrants, open_folders

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeGuard
 
-from redink.config import PAIRED
+from redink.algorithms import PAIRED
 from redink.errors import InputError
 from redink.runs.folder import RunFolder, read_lines
 from redink.runs.origin import saved_recipe
