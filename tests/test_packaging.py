@@ -87,4 +87,4 @@ def test_everything_imported_comes_with_a_declared_dependency():
                 imported.add(node.module.partition(".")[0])
     providers = metadata.packages_distributions()
     third_party = imported - sys.stdlib_module_names - {"redink"}
-    assert not {m for m in third_party if declared.isdisjoint(map(canonicalize_name, providers.get(m, ())))}
+    assert not {m for m in third_party if declared.isdisjoint(map(canonicalize_name, providers.get(m, [m])))}

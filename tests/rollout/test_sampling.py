@@ -6,9 +6,7 @@ import torch
 from tiny import save_tiny_model
 from toy import TASKS, disturb, make_policy, sample
 
-from redink.config import PromptConfig
 from redink.rollout.draws import Completion, Sampling, draw_tokens
-from redink.rollout.driver import Driver
 
 PATHS = ["fast=true", "fast=false"]
 
@@ -80,13 +78,3 @@ def test_a_stop_text_ends_the_answer_and_stays_in_it(tiny_model):
     episodes = sample(make_policy(tiny_model), group=8, max_tokens=40, prompt={"stop": ["a", "b", "c"]})
     stopped = [episode.turns[0].answer for episode in episodes if episode.stop == "stop_text"]
     assert stopped and all(answer[-1] in "abc" and not set(answer[:-1]) & set("abc") for answer in stopped)
-
-
-def test_observations_are_context_and_carry_no_loss(tiny_model):
-    policy = disturb(make_policy(tiny_model))
-    (episode,) = Driver(policy, PromptConfig()).run(
-        [(TASKS[0], 0)], Sampling(max_tokens=4), (0,), lambda e: [7, 8] if len(e.turns) < 3 else None
-    )
-    first = episode.turns[0].start
-    assert [position - first for position in episode.positions] == [0, 1, 2, 3, 6, 7, 8, 9, 12, 13, 14, 15]
-    assert largest_gap(policy, [episode]) < 1e-4

@@ -10,7 +10,7 @@ from redink.errors import InputError
 from redink.parallel.launch import is_follower
 from redink.terminal import printable
 
-_RECIPE = "A built-in recipe (quickstart, python, codefix, rlhf, ...) or a YAML file, then key=value overrides."
+_RECIPE = "A built-in recipe (quickstart, python, rlhf, ...) or a YAML file, then key=value overrides."
 
 ConfigName = Annotated[
     str | None, typer.Option("--config-name", "-cn", metavar="NAME", help="One of RL-rocq's Hydra files.")
