@@ -1,16 +1,20 @@
 """Seconds per GRPO step and peak memory: redink and TRL in turn, each in a fresh process.
 
     make bench-setup
-    .venv/bin/python benchmarks/step_time.py --data mbpp.jsonl [CONTENDER ...]
+    .venv/bin/python benchmarks/step_time.py --data mbpp.jsonl [--workload NAME] [CONTENDER ...]
 
-The workload is the same for all: SmolLM2-135M-Instruct, 4 MBPP prompts x 8 samples of at most 192 tokens
-at temperature 1, LoRA 16 on all linear layers, KL to the reference, one update a step. The reward is a hash
-of the answer, so that every group has a signal and no trainer can skip work.
+A step is the same for all: SmolLM2-135M-Instruct, 4 prompts x 8 samples at temperature 1, LoRA 16 on all
+linear layers, KL to the reference, one update. The workloads:
+
+    mbpp    MBPP's prompts and at most 192 tokens. The reward is a hash, so that every group has a signal
+    short   sums, answered in up to 64 tokens and rewarded if right
+    long    600 tokens of MBPP's tasks, others for each prompt, and at most 24 tokens; a hash again
 """
 
 import argparse
 import json
 import os
+import re
 import resource
 import subprocess
 import sys
@@ -20,7 +24,7 @@ import zlib
 from pathlib import Path
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PROMPTS, GROUP, MAX_TOKENS, KL, LR = 4, 8, 192, 0.04, 1e-5
+PROMPTS, GROUP, KL, LR = 4, 8, 0.04, 1e-5
 
 # What redink asks of glibc at start-up (redink/model/allocator.py), as environment variables.
 ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
@@ -35,15 +39,43 @@ CONTENDERS = {
 DEFAULT = ["redink", "trl", "trl,allocator=true"]
 
 
-def prompts(data, steps):
-    rows = [json.loads(line) for line in data.read_text().splitlines()]
-    train = [row for row in rows if row["task_id"] > 600][: PROMPTS * steps]
-    texts = [f"{row['text']}\nYour code should pass this test:\n{row['test_list'][0]}" for row in train]
-    return [{"prompt": [{"role": "user", "content": text}]} for text in texts]
+def mbpp_prompts(rows, count):
+    return [f"{row['text']}\nYour code should pass this test:\n{row['test_list'][0]}" for row in rows[:count]]
+
+
+def sum_prompts(rows, count):
+    return [f"What is {11 + 3 * n} + {7 + 2 * n}?" for n in range(count)]
+
+
+def long_prompts(rows, count):
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    texts = (
+        "\n\n".join(f"{row['text']}\n{row['code']}" for row in rows[n::count][:20]) for n in range(count)
+    )
+    # The question and the chat template bring it to about 600.
+    return [
+        tokenizer.decode(tokenizer.encode(text)[:560]) + "\n\nWhat do these have in common?" for text in texts
+    ]
 
 
 def hashed(completions, **_):
     return [zlib.crc32(completion[0]["content"].encode()) / 2**32 for completion in completions]
+
+
+def right_sum(prompts, completions, **_):
+    asked, said = (
+        [re.findall(r"\d+", chat[0]["content"]) for chat in side] for side in (prompts, completions)
+    )
+    return [float(own[-1:] == [str(sum(map(int, terms)))]) for terms, own in zip(asked, said, strict=True)]
+
+
+WORKLOADS = {
+    "mbpp": {"prompts": mbpp_prompts, "max_tokens": 192, "reward": hashed},
+    "short": {"prompts": sum_prompts, "max_tokens": 64, "reward": right_sum},
+    "long": {"prompts": long_prompts, "max_tokens": 24, "reward": hashed},
+}
 
 
 def run_redink(settings, rows, steps, folder):
@@ -57,8 +89,8 @@ def run_redink(settings, rows, steps, folder):
         steps=steps,
         device="cpu",
         dtype=settings["dtype"],
-        rewards={"hashed": hashed},
-        rollout={"prompts": PROMPTS, "group": GROUP, "max_tokens": MAX_TOKENS},
+        rewards={"reward": settings["reward"]},
+        rollout={"prompts": PROMPTS, "group": GROUP, "max_tokens": settings["max_tokens"]},
         lora={"rank": 16, "alpha": 32},
         optim={"lr": LR},
         kl={"coef": KL},
@@ -84,7 +116,7 @@ def run_trl(settings, rows, steps, folder):
 
     trainer = GRPOTrainer(
         model=MODEL,
-        reward_funcs=hashed,
+        reward_funcs=settings["reward"],
         train_dataset=Dataset.from_list(rows),
         peft_config=LoraConfig(r=16, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM"),
         callbacks=[Clock()],
@@ -97,7 +129,7 @@ def run_trl(settings, rows, steps, folder):
             per_device_train_batch_size=settings["micro_batch"],
             gradient_accumulation_steps=PROMPTS * GROUP // settings["micro_batch"],
             num_generations=GROUP,
-            max_completion_length=MAX_TOKENS,
+            max_completion_length=settings["max_tokens"],
             temperature=1.0,
             beta=KL,
             learning_rate=LR,
@@ -114,8 +146,10 @@ def run_trl(settings, rows, steps, folder):
 
 def measure(settings, data, steps, result):
     run = run_redink if settings["trainer"] == "redink" else run_trl
+    train = [row for row in map(json.loads, data.read_text().splitlines()) if row["task_id"] > 600]
+    rows = [{"prompt": [{"role": "user", "content": t}]} for t in settings["prompts"](train, PROMPTS * steps)]
     with tempfile.TemporaryDirectory() as folder:
-        seconds, lengths = run(settings, prompts(data, steps), steps, Path(folder))
+        seconds, lengths = run(settings, rows, steps, Path(folder))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     result.write_text(json.dumps({"seconds": seconds, "lengths": lengths, "peak_gb": peak / 1e9}))
 
@@ -128,7 +162,7 @@ def parse_contender(text):
     return CONTENDERS[name] | {key: json.loads(value) for key, value in (c.split("=") for c in changes)}
 
 
-def in_fresh_process(contender, data, steps):
+def in_fresh_process(contender, workload, data, steps):
     environment = os.environ | (ALLOCATOR if parse_contender(contender).get("allocator") else {})
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder) / "result.json"
@@ -136,6 +170,7 @@ def in_fresh_process(contender, data, steps):
             sys.executable,
             __file__,
             contender,
+            f"--workload={workload}",
             f"--data={data}",
             f"--steps={steps}",
             f"--result={result}",
@@ -152,24 +187,27 @@ def main():
     )
     parser.add_argument("contenders", nargs="*", default=DEFAULT, help=parse_contender.__doc__)
     parser.add_argument("--data", type=Path, required=True, help="MBPP's mbpp.jsonl")
+    parser.add_argument("--workload", choices=WORKLOADS, default="mbpp")
     parser.add_argument("--steps", type=int, default=2)
     parser.add_argument("--result", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.result:
-        return measure(parse_contender(args.contenders[0]), args.data, args.steps, args.result)
+        settings = parse_contender(args.contenders[0]) | WORKLOADS[args.workload]
+        return measure(settings, args.data, args.steps, args.result)
 
     print("| contender | seconds a step | tokens an answer | ms a token | peak GB | time against the first |")
     print("|---|---|---|---|---|---|")
     first = None
     for contender in args.contenders:
-        result = in_fresh_process(contender, args.data, args.steps)
-        # Trainers draw different answers, so the ratio is taken per sampled token.
+        result = in_fresh_process(contender, args.workload, args.data, args.steps)
         per_token = sum(result["seconds"]) / (sum(result["lengths"]) * PROMPTS * GROUP)
-        first = first or per_token
+        # Trainers draw different answers. Where those are most of the work, the ratio is per sampled token.
+        cost = per_token if args.workload == "mbpp" else sum(result["seconds"])
+        first = first or cost
         print(
             f"| {contender} | {', '.join(f'{s:.1f}' for s in result['seconds'])} "
             f"| {sum(result['lengths']) / args.steps:.0f} | {per_token * 1000:.2f} | {result['peak_gb']:.1f} "
-            f"| {per_token / first:.2f} |",
+            f"| {cost / first:.2f} |",
             flush=True,
         )
 
