@@ -4,6 +4,7 @@ import ast
 import json
 from pathlib import Path
 
+from redink.data.checkouts import read_source
 from redink.data.files import locate
 from redink.data.loading import load_tasks
 from redink.data.rows import Row
@@ -20,7 +21,6 @@ _GET_HUMANEVALFIX = (
     "Get humanevalpack.jsonl from evaluation/create/humaneval-x/data/python/data in "
     "https://github.com/bigcode-project/octopack, and name that file: --data humanevalpack.jsonl"
 )
-_MAX_SOURCE = 1_000_000  # bytes
 
 
 def _rows(name: str) -> list[Task]:
@@ -41,7 +41,7 @@ def _read_quixbugs(name: str) -> list[Task]:
 
 
 def _program(root: Path, name: str) -> Task:
-    buggy, fixed = (_source(root / f"{kind}python_programs" / f"{name}.py") for kind in ("", "correct_"))
+    buggy, fixed = (read_source(root / f"{kind}python_programs" / f"{name}.py") for kind in ("", "correct_"))
     table = root / "json_testcases" / f"{name}.json"
     if table.is_file():
         row = {"name": name, "buggy": buggy, "fixed": fixed, "tests": _cases(table)}
@@ -58,26 +58,16 @@ def _program(root: Path, name: str) -> Task:
 
 def _cases(path: Path) -> list[object]:
     try:
-        return [json.loads(line) for line in _source(path).split("\n") if line.strip()]
+        return [json.loads(line) for line in read_source(path).split("\n") if line.strip()]
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} must hold a line of JSON for each case: {error}. Restore it.") from None
 
 
 def _statements(path: Path) -> list[ast.stmt]:
     try:
-        return ast.parse(_source(path)).body
+        return ast.parse(read_source(path)).body
     except (SyntaxError, ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid Python: {error}. Restore the checkout.") from None
-
-
-def _source(path: Path) -> str:
-    try:
-        if path.stat().st_size > _MAX_SOURCE:
-            raise InputError(f"{path} is over the limit of {_MAX_SOURCE:,} bytes. Restore it.")
-        return path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        cause = getattr(error, "strerror", "it is not UTF-8")
-        raise InputError(f"Cannot read {path}: {cause}. Restore the checkout.") from None
 
 
 BENCHMARKS = (

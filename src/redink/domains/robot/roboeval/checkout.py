@@ -3,6 +3,7 @@
 import ast
 from pathlib import Path
 
+from redink.data.checkouts import read_source
 from redink.data.files import locate
 from redink.domains.robot.formats import COMMON
 from redink.errors import InputError
@@ -16,16 +17,17 @@ HOW_TO_GET = (
 COMPLETION_ERROR, ROBOT_ERROR, PYTHON_ERROR = "completion error", "robot error", "Python error"
 
 _HARNESS = ("benchmark.rtl", "benchmark.simulator", "benchmark.simple_tracer", "misc.benchmark_utils")
-_MAX_SOURCE = 1_000_000  # bytes
 
 
 def read_tasks(name: str) -> list[Task]:
     """A task for each wording, with the id that RoboEval's own files give it: `NAME_0` and so on."""
     root = _root(name)
-    harness = {module: _source(root.joinpath(*module.split(".")).with_suffix(".py")) for module in _HARNESS}
+    harness = {
+        module: read_source(root.joinpath(*module.split(".")).with_suffix(".py")) for module in _HARNESS
+    }
     tasks = []
     for path in sorted(root.glob("benchmark/tasks/[!._]*.py")):
-        module, source = f"benchmark.tasks.{path.stem}", _source(path)
+        module, source = f"benchmark.tasks.{path.stem}", read_source(path)
         data = COMMON | {"task": path.stem, FIELD: (module, harness | {module: source})}
         tasks += [
             Task(id=f"{path.stem}_{number}", prompt=prompt, data=data, domain="robot")
@@ -43,16 +45,6 @@ def _root(name: str) -> Path:
         if (root / "benchmark" / "tasks").is_dir():
             return root
     raise InputError(f"{name} is no folder with benchmark/tasks/ in it, so it is not RoboEval. {HOW_TO_GET}")
-
-
-def _source(path: Path) -> str:
-    try:
-        if path.stat().st_size > _MAX_SOURCE:
-            raise InputError(f"{path} is over the limit of {_MAX_SOURCE:,} bytes. Restore it.")
-        return path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        cause = getattr(error, "strerror", "it is not UTF-8")
-        raise InputError(f"Cannot read {path}: {cause}. Restore the checkout.") from None
 
 
 def _prompts(source: str, path: Path) -> list[str]:
