@@ -35,7 +35,7 @@ def assert_same_gradient(first, second):
 
 @pytest.mark.parametrize("weights", ["lora.rank=4", "lora=null"])
 @pytest.mark.parametrize("architecture", FAST)
-def test_fast_equals_plain(models, architecture, weights):
+def test_fast_equals_plain(models, architecture, weights, either_kernels):
     model, notes = models(architecture), []
     fast = disturb(make_policy(model, weights, notes=notes))
     plain = disturb(make_policy(model, weights, "fast=false"))
@@ -62,7 +62,7 @@ def test_sliding_windows_take_the_plain_path_and_say_so(models, architecture):
 
 
 @pytest.mark.parametrize("entropy", [False, True])
-def test_long_sequences_and_chunked_logits(tiny_model, monkeypatch, entropy):
+def test_long_sequences_and_chunked_logits(tiny_model, monkeypatch, entropy, either_kernels):
     monkeypatch.setattr(head, "CHUNK_LOGITS", 266 * 50)
     ids = torch.randint(2, 266, (4, 300), generator=torch.Generator().manual_seed(0)).tolist()
     texts = [

@@ -4,7 +4,6 @@ import gzip
 import hashlib
 import http.client
 import io
-import os
 import tarfile
 import tempfile
 import urllib.request
@@ -12,6 +11,7 @@ import zlib
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
+from redink.caches import cache_folder
 from redink.data.splits import split_named
 from redink.errors import InputError
 from redink.registry import Download
@@ -22,8 +22,7 @@ _TIMEOUT = 30  # seconds of silence
 
 
 def cache_path(download: Download) -> Path:
-    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return root / "redink" / "benchmarks" / download.sha256[:12] / download.url.rpartition("/")[2]
+    return cache_folder("benchmarks") / download.sha256[:12] / download.url.rpartition("/")[2]
 
 
 def cached(download: Download) -> Path:

@@ -15,7 +15,8 @@ from peft.tuners.tuners_utils import BaseTunerLayer
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from redink.model.matmul import linear, prepack
+from redink.model.matmul import Weight, linear, prepack, summed_outer
+from redink.model.standins import find_stand_ins
 
 _SIBLINGS = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
 
@@ -27,6 +28,15 @@ class _Weights(NamedTuple):
     bias: Tensor | None
     down: Tensor | None = None
     up: Tensor | None = None
+
+
+class _Prepacked(NamedTuple):
+    """The same, for sampling."""
+
+    weight: Weight
+    bias: Tensor | None
+    down: Weight | None = None
+    up: Weight | None = None
 
 
 class _FrozenProduct(torch.autograd.Function):
@@ -52,7 +62,7 @@ class _FrozenProduct(torch.autograd.Function):
         x, low, down, up = adapter
         grad_low = linear(grad, up.T)
         grad_x = linear(grad, weight.T, add=linear(grad_low, down.T)) if ctx.needs_input_grad[0] else None
-        return grad_x, None, None, grad_low.T @ x, (low.T @ grad).T
+        return grad_x, None, None, summed_outer(grad_low, x), summed_outer(low, grad).T
 
 
 def _base(module: Any) -> Any:
@@ -78,7 +88,7 @@ class _Product:
     def __init__(self, modules: Sequence[Any]) -> None:
         self.modules = modules
         self.frozen = not any(p.requires_grad for module in modules for p in _base(module).parameters())
-        self.fixed: _Weights | None = None  # set while sampling
+        self.fixed: _Prepacked | None = None  # set while sampling
         self._sizes = [len(_matrix(module)) for module in modules]
         self._input: Tensor | None = None
         self._outputs: dict[int, Tensor] = {}
@@ -118,15 +128,15 @@ class _Product:
         if down is not None and up is not None:
             # Merging into bfloat16 would round away an adapter that is still small.
             if weight.dtype != torch.float32:
-                self.fixed = _Weights(prepack(weight), bias, prepack(down), prepack(up))
+                self.fixed = _Prepacked(prepack(weight), bias, prepack(down), prepack(up))
                 return
             weight = torch.addmm(weight, up, down)
-        self.fixed = _Weights(prepack(weight.to(dtype)), bias if bias is None else bias.to(dtype))
+        self.fixed = _Prepacked(prepack(weight.to(dtype)), bias if bias is None else bias.to(dtype))
 
     def forward(self, index: int, x: Tensor) -> Tensor:
         """The output of module `index`. The first sibling to be called computes them all."""
         if x is not self._input or index not in self._outputs:
-            y = self._multiply(x.reshape(-1, x.shape[-1])).view(*x.shape[:-1], -1)
+            y = self.side_by_side(x)
             if len(self.modules) == 1:
                 return y
             self._input, self._outputs = x, dict(enumerate(y.split_with_sizes(self._sizes, dim=-1)))
@@ -134,6 +144,10 @@ class _Product:
         if not self._outputs:
             self._input = None
         return output
+
+    def side_by_side(self, x: Tensor) -> Tensor:
+        """The outputs of all modules."""
+        return self._multiply(x.reshape(-1, x.shape[-1])).view(*x.shape[:-1], -1)
 
     def _multiply(self, x: Tensor) -> Tensor:
         if self.fixed is None:
@@ -146,10 +160,6 @@ class _Product:
         for index, module in enumerate(self.modules):
             module.forward = partial(self.forward, index)
 
-    def remove(self) -> None:
-        for module in self.modules:
-            vars(module).pop("forward", None)
-
 
 class Fusion:
     """The fused products of a model. Layers whose own weights train are fused for sampling only."""
@@ -157,12 +167,20 @@ class Fusion:
     def __init__(self, model: nn.Module, dtype: torch.dtype) -> None:
         self._products = [_Product(modules) for modules in _find_products(model)]
         self._dtype = dtype
+        pairs = {p.modules[0]: p.side_by_side for p in self._products if len(p.modules) == 2}
+        self._stand_ins = list(find_stand_ins(model, pairs)) if dtype == torch.float32 else []
+        # They have no gradient for a norm's weight, and read the fused products.
+        self._frozen = all(p.frozen for p in self._products) and not any(
+            p.requires_grad for module, _ in self._stand_ins for p in module.parameters(recurse=False)
+        )
         self.install()
 
-    def install(self) -> None:
+    def install(self, *, sampling: bool = False) -> None:
         for product in self._products:
-            if product.frozen:
+            if product.frozen or sampling:
                 product.install()
+        for module, forward in self._stand_ins if self._frozen or sampling else ():
+            module.forward = forward
 
     @contextmanager
     def sampling(self) -> Iterator[None]:
@@ -170,23 +188,25 @@ class Fusion:
         try:
             for product in self._products:
                 product.fix(self._dtype)
-                product.install()
+            self.install(sampling=True)
             yield
         finally:
             for product in self._products:
                 product.fixed = None
-                if not product.frozen:
-                    product.remove()
+            self.remove()
+            self.install()
 
     def loosen(self) -> None:
         """Hold on to no weights, since they are about to be sharded. Only sampling is fused from now on."""
         self.remove()
+        self._frozen = False
         for product in self._products:
             product.frozen, product.stacked = False, None
 
     def remove(self) -> None:
-        for product in self._products:
-            product.remove()
+        modules = [module for product in self._products for module in product.modules]
+        for module in (*modules, *(module for module, _ in self._stand_ins)):
+            vars(module).pop("forward", None)
 
 
 def _find_products(parent: nn.Module) -> Iterator[list[Any]]:

@@ -13,11 +13,13 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import AttentionInterface
 
+from redink.model import kernels
+
 ATTENTION = "redink"
 
 # (layer, query, key, value, scaling) -> output.
 # In: (batch, heads, tokens, dim). Out: (batch, tokens, heads, dim).
-Attend = Callable[[int, Tensor, Tensor, Tensor, float | None], Tensor]
+Attend = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
 
 
 def _attention(
@@ -27,7 +29,7 @@ def _attention(
     extras = [name for name in ("sliding_window", "softcap", "s_aux") if options.get(name) is not None]
     if extras or mask is not None:
         raise NotImplementedError(f"its attention uses {extras[0] if extras else 'a mask of its own'}")
-    return attend(module.layer_idx, query, key, value, options.get("scaling")), None
+    return attend(module.layer_idx, query, key, value, options.get("scaling") or query.shape[3] ** -0.5), None
 
 
 AttentionInterface.register(ATTENTION, _attention)
@@ -79,6 +81,7 @@ class Tree:
         last = np.zeros_like(nodes)  # the last descendant of each token
         for path in self.paths:
             last[path] = np.maximum(last[path], path[-1])
+        self._last = torch.from_numpy(last).int()
         # Smaller blocks waste fewer products on masked pairs, but copy the ancestors' keys more often.
         size = max(96 if device.type == "cpu" else 1024, int(depths.max()) // 4)
         blocks = [nodes[start : start + size] for start in range(0, len(nodes), size)]
@@ -91,7 +94,9 @@ class Tree:
             for block, seen in zip(blocks, keys, strict=True)
         ]
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float | None) -> Tensor:
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
+        if kernels.serve_attention(query, key, value):
+            return kernels.attend_tree(query, key, value, self._last, scaling)
         if self._masks[0].dtype == torch.bool:  # or each layer would convert, and keep, its own copy
             self._masks = [additive_mask(mask, value.dtype) for mask in self._masks]
         queries = query.to(value.dtype).transpose(1, 2).split(self._block_size, dim=1)
@@ -112,7 +117,7 @@ def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, -torch.inf)
 
 
-def attend_masked(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scaling: float | None) -> Tensor:
+def attend_masked(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scaling: float) -> Tensor:
     if not query.is_cpu:  # the fused GPU kernels that take a mask want as many key heads as query heads
         key, value = (
             states.repeat_interleave(query.shape[1] // key.shape[1], dim=1) for states in (key, value)

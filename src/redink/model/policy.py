@@ -13,8 +13,10 @@ from torch import Tensor, nn
 from transformers import AutoModelForCausalLM
 from transformers.utils import logging
 
+from redink.caches import cache_folder
 from redink.config import Config
 from redink.errors import InputError
+from redink.model import kernels
 from redink.model.fast_path import Unsupported, enable_fast_path
 from redink.model.fusion import Fusion
 from redink.model.learner import Learner, add_adapter, checkpoint_layers
@@ -48,6 +50,10 @@ class Policy(Learner):
                 self.fusion = enable_fast_path(self.model, self.dtype)
             except Unsupported as reason:
                 note(f"This model takes the plain path, which is slower, because {reason}.")
+        if self.fusion and self.device.type == "cpu" and kernels.are_missing():
+            note(
+                f"This processor would be faster with gcc installed, and {cache_folder('kernels')} writable."
+            )
         scorer = PackedScorer if self.fusion else PlainScorer
         self._scorer: Scorer = scorer(self.model)
         # When all weights train, nothing has been put in place of a module's forward, so a copy is whole.
@@ -131,8 +137,12 @@ class Policy(Learner):
         if self.peft is None:
             yield
         elif name is None:
-            with self.peft.disable_adapter():
+            # PEFT's own context manager first surveys every layer, which takes as long as a small pass.
+            self.peft.base_model.disable_adapter_layers()
+            try:
                 yield
+            finally:
+                self.peft.base_model.enable_adapter_layers()
         else:
             self.peft.set_adapter(name)
             try:

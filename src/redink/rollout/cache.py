@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from redink.model import kernels
 from redink.model.packing import Tree, additive_mask, attend_masked, plan_passes
 from redink.model.policy import Policy
 from redink.model.scoring import run_trunk
@@ -73,7 +74,7 @@ class Cache:
         places = positions.new_tensor(slots).repeat_interleave(positions.new_tensor(sizes))
         tokens = [token for c, size in zip(completions, sizes, strict=True) for token in c.context[-size:]]
 
-        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float | None) -> Tensor:
+        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
             keys, values = self._write(
                 layer, places, positions, key[0].transpose(0, 1), value[0].transpose(0, 1)
             )
@@ -98,7 +99,7 @@ class Cache:
         )
         positions = tree.positions[0, nodes]
 
-        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float | None) -> Tensor:
+        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
             self._write(
                 layer, places, positions, key[0].transpose(0, 1)[nodes], value[0].transpose(0, 1)[nodes]
             )
@@ -107,15 +108,20 @@ class Cache:
         hidden = run_trunk(self._policy.model, tree.tokens, tree.positions, attend)
         return hidden[0, [path[-1] for path in tree.paths]]
 
-    def decode(self, tokens: Tensor, positions: Tensor, width: int) -> Tensor:
-        """Add a token to each of the first slots, none longer than `width`, and return its hidden state."""
+    def decode(self, tokens: Tensor, positions: Tensor, width: int, alike: Tensor | None = None) -> Tensor:
+        """Add a token to each of the first slots, none longer than `width`, and return its hidden state.
+
+        Slot i begins with the same `alike[1, i]` tokens as slot `alike[0, i]`.
+        """
         device = self._policy.device
         slots = torch.arange(len(tokens), device=device)
         visible = torch.arange(width, device=device) <= positions[:, None, None, None]
         mask = additive_mask(visible, self._policy.dtype)
 
-        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float | None) -> Tensor:
+        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
             keys, values = self._write(layer, slots, positions, key[:, :, 0], value[:, :, 0])
+            if alike is not None and kernels.serve_attention(query, keys, values):
+                return kernels.attend_cache(query, keys, values, (positions, *alike), scaling)
             count, heads, _, size = query.shape
             # Query heads that share a key head go in as several queries, so that its keys are read once.
             query = query.reshape(count, keys.shape[1], -1, size).to(keys.dtype)

@@ -48,7 +48,10 @@ class FastSampler:
     def _decode(self, rows: Sequence[Row], cache: Cache) -> Tensor:
         lengths = [_length(row) for row in rows]
         tokens = torch.tensor([row[0].tokens[-1] for row in rows], device=self._policy.device)
-        return cache.decode(tokens, tokens.new_tensor(lengths) - 1, max(lengths))
+        first: dict[tuple[int, ...], int] = {}
+        owners = [first.setdefault(row[0].context, slot) for slot, row in enumerate(rows)]
+        alike = tokens.new_tensor([owners, [len(row[0].context) for row in rows]])
+        return cache.decode(tokens, tokens.new_tensor(lengths) - 1, max(lengths), alike)
 
 
 def _length(row: Row) -> int:

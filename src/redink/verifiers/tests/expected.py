@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import marshal
-import os
 import sys
 import tempfile
 import threading
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
+from redink.caches import cache_folder
 from redink.verifiers.tests.calls import Expected
 
 _LAYOUT = 2  # raise it whenever `wire` or `Expected` changes
@@ -54,13 +54,9 @@ class ExpectedResults:
                 self._bytes -= self._recent.popitem(last=False)[1][1]
 
 
-def _folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "redink", "expected")
-
-
 def _read(key: str) -> Expected | None:
     try:
-        content = memoryview((_folder() / key).read_bytes())
+        content = memoryview((cache_folder("expected") / key).read_bytes())
     except OSError:
         return None
     intact = len(content) > 4 and zlib.crc32(content[4:]) == int.from_bytes(content[:4])
@@ -70,8 +66,8 @@ def _read(key: str) -> Expected | None:
 def _write(key: str, expected: Expected) -> None:
     content = marshal.dumps(tuple(expected))
     with contextlib.suppress(OSError):  # a read-only or full disk only costs time
-        _folder().mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=_folder()) as folder:
+        cache_folder("expected").mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache_folder("expected")) as folder:
             draft = Path(folder, key)
             draft.write_bytes(zlib.crc32(content).to_bytes(4) + content)
-            draft.replace(_folder() / key)
+            draft.replace(cache_folder("expected") / key)

@@ -1,0 +1,164 @@
+"""Our own float32 products and attention, for processors whose widest vectors are AVX2's.
+
+There PyTorch's libraries reach half to three quarters of the arithmetic peak, and these about nine tenths.
+The C code trusts its arguments: call it only through these functions, with tensors that `serve` accepts.
+"""
+
+import ctypes
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from redink.model.kernels.build import library
+
+_PANEL = 16  # as in product.c
+_BLOCK = 48  # tokens of a tree that attend together
+# With AVX-512, oneDNN's vectors are twice as wide as ours.
+_PREFERRED = sys.platform == "linux" and torch.backends.cpu.get_cpu_capability() == "AVX2"
+
+
+def serve(*tensors: Tensor) -> bool:
+    """Whether the kernels are the way to compute with these."""
+    suit = all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in tensors)
+    return _PREFERRED and suit and library() is not None
+
+
+def are_missing() -> bool:
+    """Whether they would help this machine, but could not be built."""
+    return _PREFERRED and library() is None
+
+
+def _call(name: str, *arguments: int | float | Tensor | None) -> None:
+    getattr(library(), name)(*map(_in_c, (torch.get_num_threads(), *arguments)))
+
+
+def _in_c(value: int | float | Tensor | None) -> object:
+    if isinstance(value, float):
+        return ctypes.c_float(value)
+    if isinstance(value, int):
+        return ctypes.c_long(value)
+    return None if value is None else ctypes.c_void_p(value.data_ptr())
+
+
+class Packed(NamedTuple):
+    """A weight of `outputs` rows, as panels."""
+
+    panels: Tensor
+    outputs: int
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.panels.dtype
+
+
+def pack(weight: Tensor) -> Packed:
+    outputs, inputs = weight.shape
+    panels = weight.new_empty(-(-outputs // _PANEL), inputs, _PANEL)
+    _call("pack", outputs, inputs, weight, weight.stride(1), weight.stride(0), panels)
+    return Packed(panels, outputs)
+
+
+def product(x: Tensor, weight: Tensor | Packed, into: Tensor | None = None) -> Tensor:
+    """`x @ weight.T`, added to `into` in place if that is given."""
+    rows, inputs = x.shape
+    outputs, depth = (weight.outputs, weight.panels.shape[1]) if isinstance(weight, Packed) else weight.shape
+    y = x.new_empty(rows, outputs) if into is None else into.contiguous()
+    if depth != inputs or not inputs or y.shape != (rows, outputs) or not x.dtype == weight.dtype == y.dtype:
+        raise ValueError(f"Cannot multiply {x.dtype} {tuple(x.shape)} by {weight.dtype} {depth, outputs}.")
+    adds = int(into is not None)
+    if isinstance(weight, Packed):
+        _call("packed_product", rows, outputs, inputs, x.contiguous(), weight.panels, y, adds)
+    else:
+        _call("product", rows, outputs, inputs, x, *x.stride(), weight, *weight.stride()[::-1], y, adds)
+    return y
+
+
+def serve_attention(query: Tensor, key: Tensor, value: Tensor) -> bool:
+    size = query.shape[3]
+    return size % 8 == 0 and key.shape == value.shape and key.shape[3] == size and serve(query, key, value)
+
+
+def attend_tree(query: Tensor, key: Tensor, value: Tensor, last: Tensor, scale: float) -> Tensor:
+    """Shaped as `packing.Attend` says. Token i sees token j if j <= i <= last[j]."""
+    _, heads, tokens, size = key.shape
+    grouped = query.reshape(heads, -1, tokens, size).transpose(1, 2).contiguous()
+    last = last.int().contiguous().view(tokens)
+    output = _TreeAttention.apply(grouped, key[0].contiguous(), value[0].contiguous(), last, float(scale))
+    return output.transpose(0, 1).reshape(1, tokens, -1, size)
+
+
+class _TreeAttention(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, last: Tensor, scale: float) -> Tensor:
+        ctx.save_for_backward(query, key, value, last)
+        ctx.scale = scale
+        return _run_tree(scale, query, key, value, last, None, None, None)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        query, key, value, last = ctx.saved_tensors
+        grads = torch.zeros_like(key), torch.zeros_like(value)
+        return _run_tree(ctx.scale, query, key, value, last, grad.contiguous(), *grads), *grads, None, None
+
+
+def _run_tree(
+    scale: float, query: Tensor, key: Tensor, value: Tensor, last: Tensor, *grads: Tensor | None
+) -> Tensor:
+    heads, tokens, group, size = query.shape
+    # For each token that a block sees: two indices, a key and a value, and each query's weight and slope.
+    room = tokens * 2 * (1 + size + _BLOCK * group)
+    scratch, out = query.new_empty(torch.get_num_threads(), room), torch.empty_like(query)
+    shape = heads, group, tokens, size, _BLOCK
+    _call("tree_attention", *shape, scale, query, key, value, last, scratch, room, out, *grads)
+    return out
+
+
+def attend_cache(
+    query: Tensor, keys: Tensor, values: Tensor, reach: Sequence[Tensor], scale: float
+) -> Tensor:
+    """One token a row, over a contiguous cache. `reach` is attention.c's positions, owners and shared."""
+    rows, query_heads, _, size = query.shape
+    _, heads, length, _ = keys.shape
+    group = query_heads // heads
+    scratch = query.new_empty(torch.get_num_threads(), group, length)
+    out = query.new_empty(rows, 1, query_heads, size)
+    shape = rows, heads, group, length, size
+    _call("cached_attention", *shape, float(scale), query.contiguous(), keys, values, *reach, scratch, out)
+    return out
+
+
+def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+    """With no gradient for the weight."""
+    size = x.shape[-1]
+    return _by_rows("rms_norm", size, x.contiguous(), weight.detach().contiguous().view(size), float(epsilon))
+
+
+def swiglu(x: Tensor) -> Tensor:
+    """`silu(gate) * up`, where those are the halves of each row."""
+    return _by_rows("swiglu", x.unflatten(-1, (2, -1)).shape[-1], x.contiguous())
+
+
+def _by_rows(name: str, size: int, x: Tensor, *constants: Tensor | float) -> Tensor:
+    if x.requires_grad:
+        return _ByRows.apply(name, size, x, constants)
+    out = x.new_empty(*x.shape[:-1], size)
+    _call(name, out.numel() // size, size, x, None, out, *constants)
+    return out
+
+
+class _ByRows(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, name: str, size: int, x: Tensor, constants: Sequence[Tensor | float]) -> Tensor:
+        ctx.save_for_backward(x)
+        ctx.call = name, size, constants
+        return _by_rows(name, size, x.detach(), *constants)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (x,), (name, size, constants) = ctx.saved_tensors, ctx.call
+        out = torch.empty_like(x)
+        _call(name, grad.numel() // size, size, x, grad.contiguous(), out, *constants)
+        return None, None, out, None

@@ -1,0 +1,54 @@
+"""Kernels that stand in for a model's norms and gated layers, where they give what those give."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from redink.model import kernels
+
+Forward = Callable[[Tensor], Tensor]
+
+
+class StandIn(NamedTuple):
+    module: nn.Module
+    forward: Forward
+
+
+def find_stand_ins(model: nn.Module, gates_and_ups: Mapping[nn.Module, Forward]) -> Iterator[StandIn]:
+    """`gates_and_ups` gives, for a gate's projection, the one product that computes it and its sibling."""
+    for module in model.modules():
+        names = [name for name, _ in module.named_children()]
+        epsilon, weight = getattr(module, "variance_epsilon", None), getattr(module, "weight", None)
+        if isinstance(epsilon, float) and isinstance(weight, Tensor):
+            if weight.ndim == 1 and len(list(module.parameters())) == 1:
+                yield from _if_equal(module, partial(_norm, module, epsilon), len(weight))
+        elif names == ["gate_proj", "up_proj", "down_proj", "act_fn"] and module.gate_proj in gates_and_ups:
+            gate: Any = module.gate_proj
+            yield from _if_equal(module, partial(_gated, module, gates_and_ups[gate]), gate.in_features)
+
+
+def _norm(module: Any, epsilon: float, x: Tensor) -> Tensor:
+    return (
+        kernels.rms_norm(x, module.weight, epsilon) if kernels.serve(x) else type(module).forward(module, x)
+    )
+
+
+def _gated(module: Any, gate_and_up: Forward, x: Tensor) -> Tensor:
+    return module.down_proj(kernels.swiglu(gate_and_up(x)))
+
+
+@torch.no_grad()
+def _if_equal(module: nn.Module, forward: Forward, width: int) -> Iterator[StandIn]:
+    """Names prove nothing: Gemma's gate is a GELU, and some norms add 1 to their weight."""
+    if not kernels.serve(*module.parameters()) or len(inspect.signature(module.forward).parameters) != 1:
+        return
+    # Rows of very different sizes, to show an epsilon or a clamp.
+    x = torch.randn(1, 3, width, dtype=torch.float32, generator=torch.Generator().manual_seed(0))
+    x *= x.new_tensor([[1e-3], [1], [100]])
+    expected = module(x)
+    if ((forward(x) - expected).norm(dim=-1) <= 1e-5 * expected.norm(dim=-1)).all():
+        yield StandIn(module, forward)

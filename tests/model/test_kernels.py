@@ -1,0 +1,176 @@
+"""Our C kernels against PyTorch in float64."""
+
+import random
+
+import pytest
+import torch
+from tiny import save_tiny_model
+from torch.nn import functional
+from toy import make_policy, sample
+
+from redink.model import kernels
+from redink.model.kernels import build
+from redink.model.packing import Tree
+
+pytestmark = pytest.mark.usefixtures("our_kernels")
+
+
+@pytest.fixture(autouse=True)
+def seeded_and_on_three_threads():
+    before = torch.get_num_threads()
+    torch.manual_seed(0)
+    torch.set_num_threads(3)
+    yield
+    torch.set_num_threads(before)
+
+
+def assert_close(ours, exact):
+    assert ours.shape == exact.shape
+    assert (ours - exact).abs().max() <= 1e-5 * exact.abs().max()
+
+
+def assert_same_with_gradients(ours, exact, *inputs):
+    results = []
+    for function, dtype in ((ours, torch.float32), (exact, torch.float64)):
+        own = [tensor.to(dtype, copy=True).requires_grad_() for tensor in inputs]
+        output = function(*own)
+        weights = torch.linspace(-1, 2, output.numel()).view(output.shape).sin().to(dtype)
+        results.append([output, *torch.autograd.grad((output * weights).sum(), own)])
+    for pair in zip(*results, strict=True):
+        assert_close(*pair)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3, 4, 5, 6, 7, 32, 101])
+@pytest.mark.parametrize(("outputs", "inputs"), [(1, 1), (15, 7), (16, 769), (97, 1600), (300, 33)])
+def test_products_of_any_shape_and_layout(rows, outputs, inputs):
+    x, weight, add = torch.randn(rows, inputs), torch.randn(outputs, inputs), torch.randn(rows, outputs)
+    exact = x.double() @ weight.double().T
+    turned = weight.T.contiguous().T
+    spaced = weight.repeat_interleave(2, dim=1)[:, ::2]
+    for right in (weight, turned, spaced, kernels.pack(weight), kernels.pack(turned)):
+        for left in (x, x.T.contiguous().T):
+            assert_close(kernels.product(left, right), exact)
+            room = torch.cat([add, torch.full((1, outputs), 7.0)])
+            assert_close(kernels.product(left, right, room[:rows]), exact + add)
+            assert (room[rows] == 7).all()
+
+
+def test_a_row_s_product_depends_on_neither_the_threads_nor_the_other_rows():
+    x, weight = torch.randn(200, 900), torch.randn(100, 900)
+    together = kernels.product(x, weight)
+    torch.set_num_threads(1)
+    assert torch.equal(kernels.product(x[13:14], weight), together[13:14])
+
+
+def test_no_rows_and_shapes_that_do_not_fit():
+    weight = torch.randn(20, 8)
+    for right in (weight, kernels.pack(weight)):
+        assert kernels.product(torch.empty(0, 8), right).shape == (0, 20)
+        for x, into in [
+            (torch.ones(2, 9), None),
+            (torch.ones(2, 8), torch.ones(2, 19)),
+            (weight.double(), None),
+        ]:
+            with pytest.raises(ValueError, match="Cannot multiply"):
+                kernels.product(x, right, into)
+
+
+@pytest.mark.parametrize(("heads", "group", "size"), [(1, 1, 8), (3, 3, 64), (2, 2, 72)])
+def test_attention_over_a_tree_and_its_gradient(heads, group, size):
+    draw = random.Random(0)
+    stem = draw.choices(range(9), k=70)
+    branches = [
+        stem[: draw.randrange(70)] + draw.choices(range(9), k=draw.randrange(1, 60)) for _ in range(7)
+    ]
+    tree = Tree(branches, torch.device("cpu"))
+    tokens = tree.tokens.shape[1]
+    visible = torch.zeros(tokens, tokens, dtype=torch.bool)
+    for path in tree.paths:
+        for depth, node in enumerate(path):
+            visible[node, path[: depth + 1]] = True
+
+    def exact(*states):
+        output = functional.scaled_dot_product_attention(*states, visible, scale=0.3, enable_gqa=True)
+        return output.transpose(1, 2)
+
+    states = [torch.randn(1, count, tokens, size) * 2 for count in (heads * group, heads, heads)]
+    assert kernels.serve_attention(*states)
+    assert_same_with_gradients(lambda *own: tree.attend(0, *own, 0.3), exact, *states)
+
+
+@pytest.mark.parametrize(("heads", "group", "size"), [(1, 1, 8), (3, 3, 64), (2, 4, 136)])
+def test_attention_over_a_cache_reads_a_shared_start_from_its_owner(heads, group, size):
+    positions, owners, shared = [0, 29, 16, 39], [0, 1, 1, 1], [0, 11, 11, 11]
+    query, (keys, values) = torch.randn(4, heads * group, 1, size), torch.randn(2, 5, heads, 40, size)
+    for states in (keys, values):
+        states[2:4, :, :11] = states[1, :, :11]
+    visible = torch.arange(40) <= torch.tensor(positions)[:, None, None, None]
+    exact = functional.scaled_dot_product_attention(
+        query.double(), keys[:4].double(), values[:4].double(), visible, scale=0.3, enable_gqa=True
+    )
+    for states in (keys, values):
+        states[2:4, :, :11] = states[1, :, 30:] = torch.nan  # what must not be read
+    ours = kernels.attend_cache(query, keys, values, torch.tensor([positions, owners, shared]), 0.3)
+    assert_close(ours, exact.transpose(1, 2))
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1, 300])
+@pytest.mark.parametrize("shape", [(1, 6), (2, 300, 150)])
+def test_norms_and_gates_and_their_gradients(shape, scale):
+    x, weight, half = torch.randn(shape) * scale, torch.randn(shape[-1]), shape[-1] // 2
+    assert_same_with_gradients(
+        lambda own: kernels.rms_norm(own, weight, 1e-5),
+        lambda own: functional.rms_norm(own, shape[-1:], weight.double(), 1e-5),
+        x,
+    )
+    assert_same_with_gradients(
+        kernels.swiglu, lambda own: functional.silu(own[..., :half]) * own[..., half:], x
+    )
+
+
+def test_what_is_not_a_number_stays_so():
+    """The guard against gradients that are not finite depends on it."""
+    x = torch.tensor([[torch.nan, *[1.0] * 7]])
+    assert kernels.swiglu(x).isnan().any() and kernels.rms_norm(x, torch.ones(8), 1e-5).isnan().all()
+    states = x[None, None], torch.ones(1, 1, 1, 8), torch.ones(1, 1, 1, 8)
+    assert kernels.attend_tree(*states, torch.tensor([0]), 1.0).isnan().all()
+
+
+@pytest.mark.parametrize(
+    ("architecture", "weights", "replaced"),
+    [
+        ("llama", "lora.rank=4", {"LlamaMLP", "LlamaRMSNorm"}),
+        ("llama", "lora=null", set()),  # they give no gradient for a norm's weight
+        ("gemma", "lora.rank=4", set()),  # its gate is a GELU, and its norms add 1
+    ],
+)
+def test_layers_are_stood_in_for_only_where_that_is_exact(tmp_path, architecture, weights, replaced):
+    policy = make_policy(save_tiny_model(tmp_path, architecture), weights, "device=cpu")
+    sample(policy)
+    kinds = {type(module).__name__ for module in policy.model.modules() if "forward" in vars(module)}
+    assert kinds - {"Linear"} == replaced
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    build.library.cache_clear()
+    yield tmp_path / "redink" / "kernels"
+    build.library.cache_clear()
+
+
+def test_without_a_compiler_the_model_runs_and_a_line_names_the_fix(tiny_model, empty_cache, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    notes = []
+    assert sample(make_policy(tiny_model, "device=cpu", notes=notes))
+    assert len(notes) == 1 and "gcc" in notes[0]
+    assert not list(empty_cache.iterdir())
+
+
+def test_a_damaged_build_is_made_again(request):
+    name = build.library()._name.rpartition("/")[2]
+    folder = request.getfixturevalue("empty_cache")
+    folder.mkdir(parents=True)
+    (folder / name).write_text("no library")
+    assert kernels.product(torch.ones(1, 3), torch.ones(1, 3)) == 3
+    assert [file.name for file in folder.iterdir()] == [name]
