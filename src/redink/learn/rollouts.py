@@ -5,6 +5,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
+import torch
+
 from redink.learn.figures import Stopwatch
 from redink.learn.job import Job
 from redink.learn.parity import probe_sampler
@@ -13,6 +15,7 @@ from redink.parallel.team import deal
 from redink.rollout.draws import Sampling
 from redink.rollout.driver import Draws, Driver, Key
 from redink.rollout.episode import Episode, graded
+from redink.sandbox.support import cores
 
 
 class _Share(NamedTuple):
@@ -31,7 +34,8 @@ def roll_out(
             job.server.is_probed = True
 
     def sample(hand: Sequence[int]) -> Callable[[], list[Episode]]:
-        return partial(_sample, job, policy, served, [d for i in hand for d in groups[i]], sampling, key)
+        draws = [draw for index in hand for draw in groups[index]]
+        return partial(_sample, job, policy, served, draws, sampling, key, graded_next=True)
 
     return _in_shares(job, groups, sampling, sample, timed)
 
@@ -103,10 +107,23 @@ def _share(job: Job, steps: tuple[int, int], sample: Callable[[], list[Episode]]
 
 
 def _sample(
-    job: Job, policy: Policy, served: str | None, draws: Draws, sampling: Sampling, key: Key
+    job: Job,
+    policy: Policy,
+    served: str | None,
+    draws: Draws,
+    sampling: Sampling,
+    key: Key,
+    *,
+    graded_next: bool = False,
 ) -> list[Episode]:
     """`served` is the policy's name on the run's server, if it has one."""
     driver = Driver(policy, job.config.prompt, job.table)
+    # A sampler's threads wait for each other, so taking the core of one would slow them all.
+    has_idle_cores = (
+        served or policy.device.type != "cpu" or torch.get_num_threads() * job.team.size < cores()
+    )
+    if graded_next and has_idle_cores:
+        driver.on_answer = job.rubric.begin
     if job.server and served:
         driver.sampler = job.server.sampler(served)
         return driver.run(draws, sampling, key)

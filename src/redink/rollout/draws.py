@@ -43,6 +43,7 @@ class Completion:
     logprobs: list[float] = field(default_factory=list)  # tempered, over the whole vocabulary
     entropies: list[float] = field(default_factory=list)
     stop: StopReason | None = None
+    on_stop: Callable[["Completion"], None] | None = None
 
     def __post_init__(self) -> None:
         self._random = keyed_generator(*self.key)
@@ -58,6 +59,8 @@ class Completion:
         self.logprobs.append(logprob)
         self.entropies.append(entropy)
         self.stop = _stop_reason(self.tokens, sampling)
+        if self.stop and self.on_stop:
+            self.on_stop(self)
 
 
 class Sampler(Protocol):

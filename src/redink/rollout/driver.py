@@ -1,14 +1,15 @@
 """The episode driver: from tasks to episodes, one turn being the simple case of many."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from redink.config import PromptConfig
 from redink.environments.game import Game
 from redink.environments.play import Table
 from redink.model.policy import Policy
-from redink.records import Task
+from redink.records import Attempt, Task
 from redink.rollout.dialogue import Dialogue
 from redink.rollout.draws import Completion, Past, Sampler, Sampling
 from redink.rollout.episode import Episode, Turn
@@ -33,6 +34,7 @@ class Driver:
         source, self._table = policy.source, table
         self.codec = Dialogue(source.tokenizer, prompt, source.stop_ids)
         self.sampler = choose_sampler(policy)
+        self.on_answer: Callable[[Attempt], None] | None = None  # told of a single turn as soon as it ends
         self._stop_ids, self._context = source.stop_ids, source.context_length or math.inf
 
     def run(self, draws: Draws, sampling: Sampling, key: Key) -> list[Episode]:
@@ -46,8 +48,14 @@ class Driver:
         prompts = {identity: self.codec.encode_prompt(task) for identity, task in tasks.items()}
         episodes = [Episode(task=task, sample=n, tokens=prompts[id(task)], turns=()) for task, n in draws]
         completions = [_next_turn(episode, episode.tokens, key) for episode in episodes]
+        if self.on_answer:
+            for episode, completion in zip(episodes, completions, strict=True):
+                completion.on_stop = partial(self._tell, self.on_answer, episode)
         self.sampler.complete(completions, sampling)
         return list(map(self._extend, episodes, completions))
+
+    def _tell(self, listener: Callable[[Attempt], None], episode: Episode, completion: Completion) -> None:
+        listener(self._extend(episode, completion).attempt())
 
     def _play(self, table: Table, draws: Draws, sampling: Sampling, key: Key) -> list[Episode]:
         """All episodes take their turns together, so that sampling is batched."""
@@ -66,8 +74,9 @@ class Driver:
                     if self._has_room(game, len(context) + sampling.max_tokens)
                 }
                 if not going:
-                    table.advise([game.verdict() for game in games])
-                    return [_finished(episode, game) for game, episode in episodes.items()]
+                    finished = [_finished(episode, game) for game, episode in episodes.items()]
+                    table.advise([episode.verdict for episode in finished if episode.verdict])
+                    return finished
                 self.sampler.complete(list(going.values()), sampling)
                 for game, completion in going.items():
                     episodes[game] = self._extend(episodes[game], completion)

@@ -1,7 +1,7 @@
 """What the trainer and `grade` expect of a verifier."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +20,9 @@ CUT_OFF = failed("truncated", "the answer was cut off by the length limit")
 class Verifier:
     """Grades answers in batches. Warm processes, if any, start when it is made and end on close."""
 
+    # True if it works in other processes, and an answer's verdict does not depend on the rest of its batch.
+    can_start_early = False
+
     def prepare(self, tasks: Sequence[Task]) -> None:
         """Called once with every task that it may be asked to grade, before any weights load."""
         for task in tasks:
@@ -36,11 +39,16 @@ class Verifier:
         """Release whatever is kept warm."""
 
 
+def identity_of(attempt: Attempt) -> Hashable:
+    """Equal for attempts that earn the same, for as long as their task is held."""
+    return id(attempt.task), attempt.answer, attempt.truncated, attempt.is_program, *attempt.turns
+
+
 def grade_once_each(
     attempts: Sequence[Attempt], grade: Callable[[list[Attempt]], Sequence[Verdict]]
 ) -> list[Verdict]:
     """Gives `grade` only the distinct attempts: a group often holds one answer several times."""
-    keys = [(id(a.task), a.answer, a.truncated, a.is_program, *a.turns) for a in attempts]
+    keys = list(map(identity_of, attempts))
     distinct = dict(zip(keys, attempts, strict=True))
     verdicts = dict(zip(distinct, grade(list(distinct.values())), strict=True))
     return [verdicts[key] for key in keys]

@@ -10,6 +10,7 @@ from redink.config import RewardConfig, SandboxConfig
 from redink.records import Attempt, Mark, Task, Verdict, fault
 from redink.registry import domains
 from redink.verifiers.catalog import make_verifier
+from redink.verifiers.early import EarlyStart
 from redink.verifiers.protocol import Progress, Verifier
 
 ENV = "env"  # an environment's name among the rewards
@@ -45,10 +46,14 @@ class Rubric:
         self.weights = {name: reward.weight for name, reward in used.items()} | ({ENV: 1.0} if played else {})
         self._played = played
         self._verifiers: dict[str, Verifier] = {}
+        self._early: dict[str, EarlyStart] = {}
         with ExitStack() as opened:
             for name, reward in used.items():
                 verifier = self._verifiers[name] = make(name, reward, sandbox, timeout, self.progress)
                 opened.callback(verifier.close)
+                if verifier.can_start_early:
+                    self._early[name] = EarlyStart(verifier)
+                    opened.callback(self._early[name].close)
                 verifier.prepare([task for task in tasks if self._applies(name, task)])
             self._opened = opened.pop_all()
 
@@ -58,12 +63,18 @@ class Rubric:
     def __exit__(self, *_: object) -> None:
         self._opened.close()
 
+    def begin(self, attempt: Attempt) -> None:
+        """Let the rewards that can do so start on an attempt which `grade` will be given next."""
+        for name, early in self._early.items():
+            if self._applies(name, attempt.task):
+                early.begin(attempt)
+
     def grade(self, attempts: Sequence[Attempt], played: Sequence[Verdict | None] = ()) -> list[Graded]:
         """`played` holds an environment's verdict on each attempt. The rewards then see its last turn."""
         parts: list[dict[str, Verdict]] = [{} for _ in attempts]
         for own, verdict in zip(parts, played, strict=False):
             own |= {ENV: verdict} if verdict else {}
-        for name, verifier in self._verifiers.items():
+        for name, verifier in (self._verifiers | self._early).items():
             chosen = [i for i, attempt in enumerate(attempts) if self._applies(name, attempt.task)]
             verdicts = verifier.grade([attempts[i] for i in chosen]) if chosen else []
             for i, verdict in zip(chosen, verdicts, strict=True):

@@ -48,6 +48,8 @@ def load_program(attempt: Attempt) -> Program | Verdict:
 
 
 class _Simulating(Verifier):
+    can_start_early = True
+
     def __init__(self, sandbox: SandboxConfig) -> None:
         self._simulator = Simulator(sandbox)
         self._read: dict[int, tuple[Task, list[Trial]]] = {}  # by `id`, which holding the task keeps valid
@@ -137,6 +139,8 @@ class GoalOptions(Section):
 
 class GoalVerifier(Verifier):
     """Whether the program does the task. RoboEval's tasks bring their own checks, and ours judge the rest."""
+
+    can_start_early = True
 
     def __init__(self, options: Mapping[str, Any], sandbox: SandboxConfig) -> None:
         self._options, self._sandbox = read_options("goal", GoalOptions, options), sandbox

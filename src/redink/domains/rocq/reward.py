@@ -46,6 +46,8 @@ class ProofOptions(Section):
 
 
 class ProofVerifier(Verifier):
+    can_start_early = True
+
     def __init__(self, options: Mapping[str, Any], sandbox: SandboxConfig) -> None:
         self._options = read_options("proof", ProofOptions, options)
         self._auditor = Auditor(self._options.axioms)

@@ -45,6 +45,8 @@ _NO_PREVIEW = _Preview()
 
 
 class _TestsVerifier(Verifier):
+    can_start_early = True
+
     def __init__(self, sandbox: SandboxConfig, *, partial: bool) -> None:
         self._partial = partial
         self._timeout = sandbox.timeout
