@@ -4,6 +4,8 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
+from redink.parallel.launch import deepspeed_hidden
+
 CHAT_TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}<{{ m.role[0] }}>{{ m.content }}{{ eos_token }}{% endfor %}"
     "{% if add_generation_prompt %}<a>{% endif %}"
@@ -41,7 +43,7 @@ def save_tiny_model(folder, architecture="llama", **settings):
     # Large weights, so that a token's log-prob depends visibly on its context.
     common = ids | {"max_position_embeddings": 4096, "initializer_range": 0.2}
     config = AutoConfig.for_model(architecture, **(ARCHITECTURES[architecture] | common | settings))
-    with torch.random.fork_rng():
+    with torch.random.fork_rng(), deepspeed_hidden():
         torch.manual_seed(0)
         AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)

@@ -296,7 +296,7 @@ class Config(Section):
 
     device: str = "auto"
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    parallel: Literal["auto", "ddp", "fsdp"] = "auto"
+    parallel: Literal["auto", "ddp", "fsdp", "deepspeed"] = "auto"
     fast: bool = True
     gradient_checkpointing: bool = False
     token_budget: Count | None = None

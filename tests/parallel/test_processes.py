@@ -11,13 +11,14 @@ import pytest
 import team_worker
 import torch
 import toy_envs
+import zero_drill
 from commands import write
 from safetensors.torch import load_file
 from tiny import save_tiny_model
 from toy import PROMPTS, held_out, lines, recipe, untimed_metrics, write_tasks
 
 import redink
-from redink.parallel.team import deal
+from redink.parallel.team import Team, deal
 
 # Three groups for two processes, in small passes, so that one process has fewer of its own.
 COMMON = [
@@ -38,8 +39,11 @@ CASES = {
     "sft": ["algorithm=sft", "rewards.toy=null"],
     "dpo": ["algorithm=dpo"],
 }
-ONLY_DDP = {"critic": [*PPO, "critic.separate=true"], "reward-model": ["algorithm=reward-model"]}
-RUNS = [*((name, mode) for name in CASES for mode in ("ddp", "fsdp")), *((name, "ddp") for name in ONLY_DDP)]
+UNSHARDED = {"critic": [*PPO, "critic.separate=true"], "reward-model": ["algorithm=reward-model"]}
+RUNS = [
+    *((name, mode) for name in CASES | UNSHARDED for mode in ("ddp", "deepspeed")),
+    *((name, "fsdp") for name in CASES),
+]
 
 
 def environment(**more):
@@ -69,7 +73,7 @@ def case(folder):
     keys |= {"dpo": paired, "reward-model": paired}
 
     def make(name, mode, *more):
-        overrides = [*COMMON, *(CASES | ONLY_DDP)[name], f"out={folder / name}-{mode}", *more]
+        overrides = [*COMMON, *(CASES | UNSHARDED)[name], f"out={folder / name}-{mode}", *more]
         return {"recipe": base | keys.get(name, {}), "overrides": overrides}
 
     return make
@@ -83,6 +87,16 @@ def ranks(folder, case):
     cases["one-then-two"] = {"resume": str(folder / "ppo-one-then-two"), "steps": 3, "parallel": "fsdp"}
     cases["two-then-one"] = case("ppo", "two-then-one", "steps=2", "parallel=fsdp")
     cases["bfloat16"] = case("adapter", "bfloat16", "parallel=fsdp", "dtype=bfloat16")
+    redink.train(**case("ppo", "one-then-zero", "steps=1"))  # within the warm-up: the policy has no moments
+    cases["one-then-zero"] = {
+        "resume": str(folder / "ppo-one-then-zero"),
+        "steps": 2,
+        "parallel": "deepspeed",
+    }
+    cases["zero-then-zero"] = cases["one-then-zero"] | {"steps": 3}
+    cases["zero-then-one"] = case("ppo", "zero-then-one", "steps=2", "parallel=deepspeed")
+    cases["bfloat16-zero"] = case("adapter", "bfloat16-zero", "parallel=deepspeed", "dtype=bfloat16")
+    cases["bfloat16-head"] = case("reward-model", "bfloat16-head", "parallel=deepspeed", "dtype=bfloat16")
     file = folder / "cases.json"
     file.write_text(json.dumps(cases))
     launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
@@ -139,14 +153,38 @@ def test_fsdp_really_shards_and_its_processes_make_equal_passes(ranks, name):
     assert all(rank[f"{name}-ddp"]["passes"] and not rank[f"{name}-ddp"]["sharded"] for rank in ranks)
 
 
+@pytest.mark.parametrize("name", ["grpo", "ppo", "all-weights"])
+def test_deepspeed_really_partitions_and_its_processes_make_equal_passes(ranks, name):
+    first, second = (rank[f"{name}-deepspeed"] for rank in ranks)
+    sizes = [gradient.numel() for gradient in first["gradients"][-1].values()]
+    assert first["held"]["moments"] + second["held"]["moments"] == sum(sizes)
+    for held in (first["held"], second["held"]):
+        assert held["moments"] == pytest.approx(sum(sizes) / 2, abs=4)
+        # DeepSpeed keeps the whole gradient of a weight that lies across a border.
+        assert held["moments"] <= held["gradients"] <= held["moments"] + max(sizes) < sum(sizes)
+    assert first["passes"] == second["passes"] > first["padding"] + second["padding"] > 0
+
+
+def test_deepspeed_clips_drops_and_skips_weights_as_one_process_does(ranks):
+    updates, refusal = ranks[0]["drill"]
+    expected = zero_drill.Drill(Team()).run()
+    assert [norm is None for norm, _ in expected] == [False, False, True, False, False]
+    for (norm, tensors), (their_norm, theirs) in zip(updates, expected, strict=True):
+        assert norm == pytest.approx(their_norm)
+        torch.testing.assert_close(tensors, theirs)
+    assert "reached different weights" in refusal
+
+
 def test_a_run_resumes_with_another_number_of_processes(ranks, alone, folder):
-    redink.train(resume=folder / "ppo-two-then-one", steps=3)
-    for name in ("one-then-two", "two-then-one"):
+    for name in ("two-then-one", "zero-then-one"):
+        redink.train(resume=folder / f"ppo-{name}", steps=3)
+    for name in ("one-then-two", "two-then-one", "one-then-zero", "zero-then-one"):
         assert_same_run(folder / f"ppo-{name}", alone("ppo")["path"])
 
 
-def test_frozen_bfloat16_weights_are_sharded_beside_a_float32_adapter(ranks):
-    assert all(line["grad_norm"] > 0 for line in untimed_metrics(Path(ranks[0]["bfloat16"]["path"])))
+@pytest.mark.parametrize("name", ["bfloat16", "bfloat16-zero", "bfloat16-head"])
+def test_a_float32_adapter_trains_on_frozen_bfloat16_weights(ranks, name):
+    assert all(line["grad_norm"] > 0 for line in untimed_metrics(Path(ranks[0][name]["path"])))
 
 
 def test_a_process_that_dies_ends_the_other_with_an_error_and_a_checkpoint(tiny_model, tmp_path):

@@ -12,8 +12,10 @@ from redink.config import OptimConfig
 from redink.errors import RedinkError
 from redink.model.shards import gathered, laid_out_like
 from redink.parallel.team import Team
+from redink.parallel.zero import Zero
 
 MAX_DROPPED = 10
+_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,13 @@ class Optimizer:
         self._groups, self._config, self._team = groups, config, team
         team.share(self)
         self._parameters = {name: p for group in groups for name, p in group.parameters.items()}
+        self._zero = Zero([group.parameters for group in groups]) if team.partitioned else None
+        if self._zero:
+            team.differentiate = self._zero.backward
+        # What this process updates of each weight.
+        self._own: Mapping[str, Tensor] = self._zero.parts if self._zero else self._parameters
         self._adam = torch.optim.AdamW(
-            [{"params": list(group.parameters.values()), "lr": group.lr} for group in groups],
+            [{"params": [self._own[name] for name in group.parameters], "lr": group.lr} for group in groups],
             betas=config.betas,
             eps=config.eps,
             weight_decay=config.weight_decay,
@@ -76,11 +83,15 @@ class Optimizer:
         return norms[0] if finite else None
 
     def _sum_and_clip(self) -> list[float]:
-        self._team.sum_gradients(self._parameters.values())
+        if self._zero:
+            self._zero.attach_gradients()
+        else:
+            self._team.sum_gradients(self._parameters.values())
         limit, norms = self._config.max_grad_norm, []
         for group in self._groups:
-            parameters = [p for p in group.parameters.values() if p.grad is not None]
+            parameters = [self._own[name] for name in group.parameters if self._own[name].grad is not None]
             norm = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
+            norm = self._zero.total_norm(norm) if self._zero else norm
             norms.append(float(gathered(norm)))
             if limit is not None and norms[-1] > limit:
                 nn.utils.clip_grads_with_norm_(parameters, limit, norm)
@@ -91,24 +102,31 @@ class Optimizer:
 
     def _forget_gradients(self) -> None:
         self._adam.zero_grad()
+        if self._zero:
+            self._zero.finish_update()
 
     def weights(self) -> dict[str, Tensor]:
         return {f"weight/{name}": parameter.detach() for name, parameter in self._parameters.items()}
 
     def tensors(self) -> dict[str, Tensor]:
         """Everything that trains, and its moments."""
-        return self._team.everyone(self._gathered_tensors) if self._team.sharded else self._own_tensors()
+        divided = self._team.sharded or self._team.partitioned
+        return self._team.everyone(self._gathered_tensors) if divided else self._own_tensors()
 
     def _own_tensors(self) -> dict[str, Tensor]:
         return self.weights() | {
             f"{kind}/{name}": value
-            for name, parameter in self._parameters.items()
-            for kind, value in sorted(self._adam.state.get(parameter, {}).items())
+            for name, own in self._own.items()
+            for kind, value in sorted(self._adam.state.get(own, {}).items())
         }
 
     def _gathered_tensors(self) -> dict[str, Tensor]:
-        wholes = ((key, gathered(tensor)) for key, tensor in self._own_tensors().items())
+        wholes = ((key, self._whole(key, tensor)) for key, tensor in self._own_tensors().items())
         return {key: whole.cpu() for key, whole in wholes if self._team.leads}
+
+    def _whole(self, key: str, tensor: Tensor) -> Tensor:
+        kind, _, name = key.partition("/")
+        return self._zero.whole(name, tensor) if self._zero and kind in _MOMENTS else gathered(tensor)
 
     def load(self, tensors: Mapping[str, Tensor]) -> None:
         for key in dict.fromkeys((*self.weights(), *tensors)):
@@ -116,8 +134,12 @@ class Optimizer:
 
     def _load(self, key: str, value: Tensor) -> None:
         kind, _, name = key.partition("/")
-        parameter = self._parameters[name]
+        parameter, own = self._parameters[name], self._own[name]
         if kind == "weight":
             parameter.detach().copy_(laid_out_like(parameter, value))
+            if self._zero:
+                own.copy_(self._zero.part(name, value))
+        elif self._zero and kind in _MOMENTS:
+            self._adam.state[own][kind] = self._zero.part(name, value)
         else:
-            self._adam.state[parameter][kind] = laid_out_like(parameter, value)
+            self._adam.state[own][kind] = laid_out_like(parameter, value)

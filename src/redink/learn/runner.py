@@ -149,7 +149,8 @@ def load_learner(job: Job) -> Learner:
     learner = kind(job.source, job.config, note)
     if job.team.size > 1:
         held = "a part" if job.team.sharded else "a copy"
-        note(f"{job.team.size} processes, each with {held} of the weights")
+        rest = " and, by DeepSpeed, a part of the optimizer" if job.team.partitioned else ""
+        note(f"{job.team.size} processes, each with {held} of the weights{rest}")
     trained = sum(parameter.numel() for parameter in learner.parameters.values())
     note(f"{job.config.model} on {describe_device(learner)}, with {trained:,} weights to train")
     note(

@@ -1,6 +1,9 @@
 """What the launcher has told this process. No torch."""
 
 import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 def launched_processes() -> int:
@@ -11,3 +14,16 @@ def launched_processes() -> int:
 
 def is_follower() -> bool:
     return launched_processes() > 1 and int(os.environ["RANK"]) > 0
+
+
+@contextmanager
+def deepspeed_hidden() -> Iterator[None]:
+    """transformers imports DeepSpeed to save any model, if it can. That takes time, and prints to stdout."""
+    if "deepspeed" in sys.modules:
+        yield
+        return
+    sys.modules["deepspeed"] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules["deepspeed"]

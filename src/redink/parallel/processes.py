@@ -17,6 +17,7 @@ from redink.errors import InputError, RedinkError
 from redink.model.source import choose_device
 from redink.parallel.launch import launched_processes
 from redink.parallel.team import Result, Team
+from redink.parallel.zero import check_deepspeed
 
 # A process may wait this long for one that is still sampling. Gloo notices at once if one has died.
 _PATIENCE = timedelta(hours=6)
@@ -28,7 +29,9 @@ def join_team(config: Config) -> Iterator[Team]:
     if launched_processes() == 1:
         yield Team()
         return
-    sharded = _wants_shards(config)
+    mode = _launchers_mode() if config.parallel == "auto" else config.parallel
+    if mode == "deepspeed":
+        check_deepspeed()
     on_cuda = choose_device(config.device).type == "cuda"
     if on_cuda:
         if ":" in config.device:
@@ -39,24 +42,22 @@ def join_team(config: Config) -> Iterator[Team]:
         distributed.init_process_group("nccl" if on_cuda else "gloo", timeout=_PATIENCE)
     messages = distributed.new_group(backend="gloo", timeout=_PATIENCE)
     try:
-        yield Processes(messages, sharded=sharded)
+        yield Processes(messages, mode)
     finally:
         distributed.destroy_process_group(messages)
 
 
-def _wants_shards(config: Config) -> bool:
-    if config.parallel != "auto":
-        return config.parallel == "fsdp"
+def _launchers_mode() -> str:
     if os.environ.get("ACCELERATE_USE_DEEPSPEED") == "true":
-        raise InputError("redink does not run on DeepSpeed. To shard the model, set parallel=fsdp.")
-    return os.environ.get("ACCELERATE_USE_FSDP") == "true"
+        return "deepspeed"
+    return "fsdp" if os.environ.get("ACCELERATE_USE_FSDP") == "true" else "ddp"
 
 
 class Processes(Team):
-    def __init__(self, messages: Any, *, sharded: bool) -> None:
+    def __init__(self, messages: Any, mode: str) -> None:
         super().__init__()
         self.size, self.leads = distributed.get_world_size(), distributed.get_rank() == 0
-        self.sharded, self._messages = sharded, messages
+        self.sharded, self.partitioned, self._messages = mode == "fsdp", mode == "deepspeed", messages
         self._shared: list[object] = []
         self._numbers: dict[int, int] = {}
         self._in_step = True  # false once a call was broken off, after which no message can be trusted

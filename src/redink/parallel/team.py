@@ -30,9 +30,11 @@ class Team:
     size = 1
     leads = True
     sharded = False  # each process holds a part of the weights, so all must make every pass together
+    partitioned = False  # each holds a part of the gradient, which likewise takes them all in every pass
 
     def __init__(self) -> None:
         self._padding = False
+        self.differentiate: Callable[[Tensor], None] = Tensor.backward
 
     def share(self, *objects: object) -> None:
         """Name objects that every process makes, in the same order. A call refers to each one's own."""
@@ -60,7 +62,7 @@ class Team:
         hands = deal([sum(map(tokens, group)) for group in groups], self.size)
         plans = [plan([item for index in hand for item in groups[index]]) for hand in hands]
         items = [item for group in groups for item in group]
-        count = max(map(len, plans)) if self.sharded else 0
+        count = max(map(len, plans)) if self.sharded or self.partitioned else 0
         filler = [min(items, key=tokens)] if items else []
         done = self.each(
             [partial(self._make_passes, work, own, [filler] * (count - len(own))) for own in plans]
@@ -84,7 +86,7 @@ class Team:
 
     def backward(self, loss: Tensor) -> None:
         """A pass that only keeps the others company adds nothing to the gradient."""
-        (loss * 0 if self._padding else loss).backward()
+        self.differentiate(loss * 0 if self._padding else loss)
 
 
 def _without_result(call: Callable[[], object]) -> None:

@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from redink.parallel.launch import deepspeed_hidden
 from redink.runs.files import sync, writing
 from redink.runs.folder import RunFolder, read_json, step_name, step_of
 
@@ -33,7 +34,8 @@ def save(
         with writing(final):
             (partial / _STATE).parent.mkdir(parents=True)
             try:
-                save_model(partial)
+                with deepspeed_hidden():
+                    save_model(partial)
                 save_file({name: t.cpu().contiguous() for name, t in tensors.items()}, partial / _TENSORS)
             except Exception as error:
                 # These writers are in Rust, and report a full disk in exceptions of their own.

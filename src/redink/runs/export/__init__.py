@@ -8,6 +8,7 @@ from typing import Literal
 
 from redink.config import Section
 from redink.errors import InputError, RedinkError
+from redink.parallel.launch import deepspeed_hidden
 from redink.recipes import apply_overrides
 from redink.runs.export.card import model_card
 from redink.runs.folder import resolve_model
@@ -63,7 +64,8 @@ def export_model(name: str, out: Path, overrides: Sequence[str] = (), *, adapter
                 for file in _ADAPTER_FILES:
                     shutil.copyfile(checkpoint / file, draft / file)
             else:
-                model.save_pretrained(draft)
+                with deepspeed_hidden():
+                    model.save_pretrained(draft)
             _require_empty(out, apart_from=Path(aside))
             if out.exists():  # it may be a mount point or a shell's working folder, so it stays
                 for path in draft.iterdir():
