@@ -9,6 +9,10 @@ linear layers, KL to the reference, one update. The workloads:
     mbpp    MBPP's prompts and at most 192 tokens. The reward is a hash, so that every group has a signal
     short   sums, answered in up to 64 tokens and rewarded if right
     long    600 tokens of MBPP's tasks, others for each prompt, and at most 24 tokens; a hash again
+
+For redink a second table gives each phase's seconds and its share of the peak: the arithmetic that the phase
+cannot do without, over what the fastest product would do in that time. That arithmetic is two operations a
+weight for each token of a prompt or an answer, and four in the update. Attention and LoRA are not counted.
 """
 
 import argparse
@@ -20,11 +24,15 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 import zlib
+from functools import partial
 from pathlib import Path
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PROMPTS, GROUP, KL, LR = 4, 8, 0.04, 1e-5
+KL, LR = 0.04, 1e-5
+SIZE = {"prompts": 4, "group": 8}
+PASSES = {"sample": 1, "reference": 1, "update": 2}  # over the weights, in each phase
 
 # What redink asks of glibc at start-up (redink/model/allocator.py), as environment variables.
 ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
@@ -72,9 +80,9 @@ def right_sum(prompts, completions, **_):
 
 
 WORKLOADS = {
-    "mbpp": {"prompts": mbpp_prompts, "max_tokens": 192, "reward": hashed},
-    "short": {"prompts": sum_prompts, "max_tokens": 64, "reward": right_sum},
-    "long": {"prompts": long_prompts, "max_tokens": 24, "reward": hashed},
+    "mbpp": {"texts": mbpp_prompts, "max_tokens": 192, "reward": hashed},
+    "short": {"texts": sum_prompts, "max_tokens": 64, "reward": right_sum},
+    "long": {"texts": long_prompts, "max_tokens": 24, "reward": hashed},
 }
 
 
@@ -90,16 +98,22 @@ def run_redink(settings, rows, steps, folder):
         device="cpu",
         dtype=settings["dtype"],
         rewards={"reward": settings["reward"]},
-        rollout={"prompts": PROMPTS, "group": GROUP, "max_tokens": settings["max_tokens"]},
+        token_budget=settings.get("token_budget"),
+        rollout={key: settings[key] for key in (*SIZE, "max_tokens")},
         lora={"rank": 16, "alpha": 32},
         optim={"lr": LR},
         kl={"coef": KL},
     )
     metrics = [json.loads(line) for line in (folder / "run" / "metrics.jsonl").read_text().splitlines()]
-    return [line["time/step"] for line in metrics], [line["length"] for line in metrics]
+    return {
+        "seconds": [line["time/step"] for line in metrics],
+        "lengths": [line["length"] for line in metrics],
+        "phases": {phase: sum(line[f"time/{phase}"] for line in metrics) for phase in PASSES},
+    }
 
 
 def run_trl(settings, rows, steps, folder):
+    sys.modules["deepspeed"] = None  # which the tests install, and this run does not use
     from datasets import Dataset
     from peft import LoraConfig
     from transformers import TrainerCallback
@@ -127,8 +141,8 @@ def run_trl(settings, rows, steps, folder):
             bf16=settings.get("autocast", False),
             gradient_checkpointing=False,
             per_device_train_batch_size=settings["micro_batch"],
-            gradient_accumulation_steps=PROMPTS * GROUP // settings["micro_batch"],
-            num_generations=GROUP,
+            gradient_accumulation_steps=settings["prompts"] * settings["group"] // settings["micro_batch"],
+            num_generations=settings["group"],
             max_completion_length=settings["max_tokens"],
             temperature=1.0,
             beta=KL,
@@ -141,21 +155,64 @@ def run_trl(settings, rows, steps, folder):
     )
     trainer.train()
     key = "completions/mean_length"
-    return seconds, [line[key] for line in trainer.state.log_history if key in line]
+    return {"seconds": seconds, "lengths": [line[key] for line in trainer.state.log_history if key in line]}
 
 
-def measure(settings, data, steps, result):
+def operations_a_pass(rows, answer_tokens):
+    """Each prompt is read once, and only an answer's tokens need logits."""
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer, model = AutoTokenizer.from_pretrained(MODEL), AutoModelForCausalLM.from_pretrained(MODEL)
+    chats = tokenizer.apply_chat_template([row["prompt"] for row in rows], add_generation_prompt=True)
+    layers, head = (sum(p.numel() for p in part.parameters()) for part in (model.model.layers, model.lm_head))
+    return 2 * (layers * sum(map(len, chats["input_ids"])) + (layers + head) * answer_tokens)
+
+
+def peak_rate():
+    """Operations a second in the fastest of many large products, by PyTorch or by redink."""
+    import torch
+
+    from redink.model.matmul import linear, prepack
+
+    x, weight = torch.randn(768, 576), torch.randn(3072, 576)
+    products = (
+        partial(torch.mm, x, weight.T),
+        partial(linear, x, weight),
+        partial(linear, x, prepack(weight)),
+    )
+    return 2 * len(x) * weight.numel() / min(min(timeit.repeat(p, number=1, repeat=30)) for p in products)
+
+
+def measure(settings, data, steps, file):
     run = run_redink if settings["trainer"] == "redink" else run_trl
     train = [row for row in map(json.loads, data.read_text().splitlines()) if row["task_id"] > 600]
-    rows = [{"prompt": [{"role": "user", "content": t}]} for t in settings["prompts"](train, PROMPTS * steps)]
+    texts = settings["texts"](train, settings["prompts"] * steps)
+    rows = [{"prompt": [{"role": "user", "content": text}]} for text in texts]
     with tempfile.TemporaryDirectory() as folder:
-        seconds, lengths = run(settings, rows, steps, Path(folder))
+        result = run(settings, rows, steps, Path(folder))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    result.write_text(json.dumps({"seconds": seconds, "lengths": lengths, "peak_gb": peak / 1e9}))
+    result |= {
+        "peak_gb": peak / 1e9,
+        "tokens": sum(result["lengths"]) * len(rows) * settings["group"] / steps,
+    }
+    if "phases" in result:
+        result |= {"operations": operations_a_pass(rows, result["tokens"]), "peak_rate": peak_rate()}
+    file.write_text(json.dumps(result))
+
+
+def print_phases(results, steps):
+    print(f"\n| contender | peak GFLOP/s | {' | '.join(PASSES)} |\n" + "|---" * (2 + len(PASSES)) + "|")
+    for contender, result in results.items():
+        if "phases" in result:
+            least = result["operations"] / result["peak_rate"]
+            cells = (
+                f"{s / steps:.1f} s, {PASSES[name] * least / s:.0%}" for name, s in result["phases"].items()
+            )
+            print(f"| {contender} | {result['peak_rate'] / 1e9:.0f} | {' | '.join(cells)} |")
 
 
 def parse_contender(text):
-    """`trl,micro_batch=4,allocator=true` is that contender with two settings changed."""
+    """`trl,micro_batch=4,allocator=true` has two settings changed. Others: prompts, group, max_tokens."""
     name, *changes = text.split(",")
     if name not in CONTENDERS:
         raise SystemExit(f"Unknown contender {name}. Choose from: {', '.join(CONTENDERS)}")
@@ -192,15 +249,15 @@ def main():
     parser.add_argument("--result", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.result:
-        settings = parse_contender(args.contenders[0]) | WORKLOADS[args.workload]
+        settings = SIZE | WORKLOADS[args.workload] | parse_contender(args.contenders[0])
         return measure(settings, args.data, args.steps, args.result)
 
     print("| contender | seconds a step | tokens an answer | ms a token | peak GB | time against the first |")
     print("|---|---|---|---|---|---|")
-    first = None
+    first, results = None, {}
     for contender in args.contenders:
-        result = in_fresh_process(contender, args.workload, args.data, args.steps)
-        per_token = sum(result["seconds"]) / (sum(result["lengths"]) * PROMPTS * GROUP)
+        result = results[contender] = in_fresh_process(contender, args.workload, args.data, args.steps)
+        per_token = sum(result["seconds"]) / result["tokens"]
         # Trainers draw different answers. Where those are most of the work, the ratio is per sampled token.
         cost = per_token if args.workload == "mbpp" else sum(result["seconds"])
         first = first or cost
@@ -210,6 +267,7 @@ def main():
             f"| {cost / first:.2f} |",
             flush=True,
         )
+    print_phases(results, args.steps)
 
 
 if __name__ == "__main__":
