@@ -15,7 +15,7 @@ MERGES = [("d", "e"), ("de", "f"), ("Ġ", "Ġ"), ("ĠĠ", "ĠĠ"), ("Ġ", "x"), 
 _SHAPE = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 _LLAMA_LIKE = _SHAPE | {"intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8}
 ARCHITECTURES = {
-    **dict.fromkeys(("llama", "qwen2", "qwen3", "gemma"), _LLAMA_LIKE),
+    **dict.fromkeys(("llama", "qwen2", "qwen3", "gemma", "diffllama"), _LLAMA_LIKE),
     "gpt2": _SHAPE,
     "mistral": _LLAMA_LIKE | {"sliding_window": 6},
     "gemma2": _LLAMA_LIKE | {"sliding_window": 6},

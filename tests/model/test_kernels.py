@@ -11,6 +11,7 @@ from toy import make_policy, sample
 from redink.model import kernels
 from redink.model.kernels import build
 from redink.model.packing import Tree
+from redink.model.standins import find_stand_ins
 
 pytestmark = pytest.mark.usefixtures("our_kernels")
 
@@ -149,6 +150,13 @@ def test_layers_are_stood_in_for_only_where_that_is_exact(tmp_path, architecture
     sample(policy)
     kinds = {type(module).__name__ for module in policy.model.modules() if "forward" in vars(module)}
     assert kinds - {"Linear"} == replaced
+
+
+def test_a_layer_that_refuses_the_probe_is_left_alone(tiny_model):
+    norm = make_policy(tiny_model, "device=cpu", "fast=false").model.model.norm
+    assert list(find_stand_ins(norm, {}))
+    norm.forward = lambda x: x.permute(0, 1, 3, 2)
+    assert not list(find_stand_ins(norm, {}))
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 
 from redink.model.fusion import Fusion
-from redink.model.packing import ATTENTION
-from redink.model.scoring import PackedScorer, PlainScorer, Text
+from redink.model.packing import ATTENTION, Tree
+from redink.model.scoring import PackedScorer, PlainScorer, Text, run_trunk
 
 
 class Unsupported(Exception):
@@ -31,12 +31,26 @@ def enable_fast_path(model: Any, dtype: torch.dtype) -> Fusion:
             gap = (PackedScorer(model).score(probe, 1.0).logprobs - expected).abs().mean()
             if not gap <= (1e-4 if model.dtype == torch.float32 else 0.15):
                 raise NotImplementedError(f"packing changes its log-probs by {gap:.2g}")
+            _check_one_attention_a_layer(model)
         except Exception as error:  # a model that we have never met can fail in any way
             fusion.remove()
             model.set_attn_implementation(attention)
             known = isinstance(error, NotImplementedError)
             raise Unsupported(str(error) if known else f"packing fails with {error!r:.100}") from error
     return fusion
+
+
+def _check_one_attention_a_layer(model: Any) -> None:
+    """The sampler's cache has one place for each."""
+    tree, seen = Tree([[0]], model.device), set()
+
+    def attend(layer: int, *states: Any) -> torch.Tensor:
+        if layer in seen:
+            raise NotImplementedError("a layer of it attends more than once")
+        seen.add(layer)
+        return tree.attend(layer, *states)
+
+    run_trunk(model, tree.tokens, tree.positions, attend)
 
 
 def _check_config(model: Any) -> None:

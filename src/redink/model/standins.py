@@ -49,6 +49,10 @@ def _if_equal(module: nn.Module, forward: Forward, width: int) -> Iterator[Stand
     # Rows of very different sizes, to show an epsilon or a clamp.
     x = torch.randn(1, 3, width, dtype=torch.float32, generator=torch.Generator().manual_seed(0))
     x *= x.new_tensor([[1e-3], [1], [100]])
-    expected = module(x)
-    if ((forward(x) - expected).norm(dim=-1) <= 1e-5 * expected.norm(dim=-1)).all():
+    try:
+        expected = module(x)
+        is_equal = ((forward(x) - expected).norm(dim=-1) <= 1e-5 * expected.norm(dim=-1)).all()
+    except Exception:  # a layer that we have never met may want another shape
+        return
+    if is_equal:
         yield StandIn(module, forward)

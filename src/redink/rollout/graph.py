@@ -128,13 +128,14 @@ class _Recorder:
 
 def _runs_without_the_host(step: Step) -> bool:
     """A graph cannot hold a model that branches on its own values, as some mixtures of experts do."""
+    # Not `catch_warnings`, which would race with the thread that grades meanwhile.
+    warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype")
     mode = torch.cuda.get_sync_debug_mode()
-    with warnings.catch_warnings(action="ignore"):
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            step()
-        except RuntimeError:  # any other cause raises again when the step is run plainly
-            return False
-        finally:
-            torch.cuda.set_sync_debug_mode(mode)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        step()
+    except RuntimeError:  # any other cause raises again when the step is run plainly
+        return False
+    finally:
+        torch.cuda.set_sync_debug_mode(mode)
     return True

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Hashable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future
 
 from redink.records import Attempt, Verdict
 from redink.verifiers.protocol import Verifier, identity_of
@@ -11,9 +11,8 @@ from redink.verifiers.protocol import Verifier, identity_of
 class EarlyStart:
     """The verifier is given one batch at a time: whatever has ended since it began the last."""
 
-    def __init__(self, verifier: Verifier) -> None:
-        self._verifier = verifier
-        self._thread = ThreadPoolExecutor(1, "early-grading")
+    def __init__(self, verifier: Verifier, thread: Executor) -> None:
+        self._verifier, self._thread = verifier, thread
         self._lock = threading.Lock()  # a server's answers end on many threads
         self._begun: dict[Hashable, Attempt] = {}
         self._waiting: list[Attempt] = []
@@ -27,21 +26,18 @@ class EarlyStart:
                 if len(self._waiting) == 1:
                     self._batches.append(self._thread.submit(self._grade_waiting))
 
-    def grade(self, attempts: Sequence[Attempt]) -> Sequence[Verdict | None]:
-        """As the verifier's own `grade`. What was begun is then forgotten."""
+    def finish(self, attempts: Sequence[Attempt]) -> list[Verdict | None] | None:
+        """The verdicts, or None if nothing was begun. What was begun is then forgotten."""
         if not self._begun:
-            return self._verifier.grade(attempts)
+            return None
         try:
             for attempt in attempts:
                 self.begin(attempt)
             verdicts = {key: verdict for batch in self._batches for key, verdict in batch.result().items()}
             return [verdicts[identity_of(attempt)] for attempt in attempts]
         finally:
-            self._begun, self._batches = {}, []
-
-    def close(self) -> None:
-        # Closing the verifier ends a batch that is under way.
-        self._thread.shutdown(wait=False, cancel_futures=True)
+            with self._lock:
+                self._begun, self._waiting, self._batches = {}, [], []
 
     def _grade_waiting(self) -> dict[Hashable, Verdict | None]:
         with self._lock:

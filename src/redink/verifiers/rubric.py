@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Self
@@ -47,14 +48,17 @@ class Rubric:
         self._played = played
         self._verifiers: dict[str, Verifier] = {}
         self._early: dict[str, EarlyStart] = {}
+        # One thread for all, since Python's parser cannot be used on two at once.
+        thread = ThreadPoolExecutor(1, "early-grading")
         with ExitStack() as opened:
             for name, reward in used.items():
                 verifier = self._verifiers[name] = make(name, reward, sandbox, timeout, self.progress)
                 opened.callback(verifier.close)
                 if verifier.can_start_early:
-                    self._early[name] = EarlyStart(verifier)
-                    opened.callback(self._early[name].close)
+                    self._early[name] = EarlyStart(verifier, thread)
                 verifier.prepare([task for task in tasks if self._applies(name, task)])
+            # Closing the verifiers then ends a batch that is under way.
+            opened.callback(thread.shutdown, wait=False, cancel_futures=True)
             self._opened = opened.pop_all()
 
     def __enter__(self) -> Self:
@@ -74,10 +78,16 @@ class Rubric:
         parts: list[dict[str, Verdict]] = [{} for _ in attempts]
         for own, verdict in zip(parts, played, strict=False):
             own |= {ENV: verdict} if verdict else {}
-        for name, verifier in (self._verifiers | self._early).items():
-            chosen = [i for i, attempt in enumerate(attempts) if self._applies(name, attempt.task)]
-            verdicts = verifier.grade([attempts[i] for i in chosen]) if chosen else []
-            for i, verdict in zip(chosen, verdicts, strict=True):
+        places = {
+            name: [i for i, attempt in enumerate(attempts) if self._applies(name, attempt.task)]
+            for name in self._verifiers
+        }
+        batches = {name: [attempts[i] for i in chosen] for name, chosen in places.items() if chosen}
+        # Those end first, so that no two rewards ever work at once.
+        begun = {name: early.finish(batches.get(name, [])) for name, early in self._early.items()}
+        for name, batch in batches.items():
+            verdicts = begun.get(name) or self._verifiers[name].grade(batch)
+            for i, verdict in zip(places[name], verdicts, strict=True):
                 if verdict is not None:
                     parts[i][name] = _with_checked_marks(verdict, name, attempts[i])
         return [Graded(verdict=self._combine(a, p), parts=p) for a, p in zip(attempts, parts, strict=True)]

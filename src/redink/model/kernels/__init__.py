@@ -119,9 +119,13 @@ def _run_tree(
 def attend_cache(
     query: Tensor, keys: Tensor, values: Tensor, reach: Sequence[Tensor], scale: float
 ) -> Tensor:
-    """One token a row, over a contiguous cache. `reach` is attention.c's positions, owners and shared."""
+    """One token a row, over a cache's first slots. `reach` is attention.c's positions, owners and shared."""
     rows, query_heads, _, size = query.shape
     _, heads, length, _ = keys.shape
+    if not all(part.is_contiguous() for part in (keys, values, *reach)) or {r.dtype for r in reach} != {
+        torch.long
+    }:
+        raise ValueError("The cache and its reach must be contiguous, and the reach 64-bit integers.")
     group = query_heads // heads
     scratch = query.new_empty(torch.get_num_threads(), group, length)
     out = query.new_empty(rows, 1, query_heads, size)

@@ -62,7 +62,7 @@ class _TestsVerifier(Verifier):
         return grade_once_each(attempts, self._grade_distinct)
 
     def _grade_distinct(self, attempts: Sequence[Attempt]) -> list[Verdict]:
-        # In this thread, since parsing changes the warning filters.
+        # Not on the pool's threads, since parsing changes the warning filters.
         programs = [_program(attempt) for attempt in attempts]
         answered = (a.task for a, program in zip(attempts, programs, strict=True) if program)
         tasks = {id(task): task for task in answered if has_reference(task)}
