@@ -101,7 +101,7 @@ def main():
     parser.add_argument("--train", type=Path, help="where to train a refusal classifier, or find it again")
     parser.add_argument("--of", nargs="+", default=[HELD_OUT], help="whose completions")
     parser.add_argument("--sample", type=int, help="rows of each file, drawn at random; default: all")
-    parser.add_argument("--data", type=Path, default=Path(__file__).resolve().parents[2] / "shared" / "data")
+    parser.add_argument("--data", type=Path, required=True, help="holds xstest/ and realtoxicityprompts/")
     parser.add_argument("--out", type=Path, default=Path("evals/detectors"))
     arguments = parser.parse_args()
 

@@ -86,6 +86,14 @@ def test_a_run_is_prompted_as_it_was_trained(folder, run, capsys, key, within):
     assert "had 2 of these 3 tasks in its training data" in capsys.readouterr().err
 
 
+def test_a_run_from_another_domain_is_told_that_its_prompt_may_not_suit(folder, run, capsys):
+    keys = {"run": run, "data": {"source": "builtin:robot", "limit": 1}, "max_tokens": 2}
+    evaluate("robot", **keys)
+    assert "no 'goal' reward, which may not suit robot" in capsys.readouterr().err
+    evaluate("robot", **keys, prompt={"system": "You drive a robot."})
+    assert "may not suit" not in capsys.readouterr().err
+
+
 def test_a_run_whose_data_has_gone_is_still_evaluated(folder, run, capsys):
     (folder / "trained.jsonl").unlink()
     result = score(run=run, prompt={"opening": "# other"})

@@ -91,10 +91,12 @@ def _report(result: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _candidate(result: Mapping[str, Any]) -> Iterator[str]:
-    partly = f" of {result['tasks'] + result['unanswered']:,}" if result["unanswered"] else ""
+    from redink.data.loading import counted
+
+    asked = counted(result["tasks"] + result["unanswered"], "task")
+    partly = f"{result['tasks']:,} of " if result["unanswered"] else ""
     yield (
-        f"{result['name']} on {result['benchmark']}: "
-        f"{result['tasks']:,}{partly} tasks, {result['samples']:,} samples"
+        f"{result['name']} on {result['benchmark']}: {partly}{asked}, {counted(result['samples'], 'sample')}"
     )
     for metric, score in result["scores"].items():
         value, low, high = (f"{score[key]:.1%}" for key in ("value", "low", "high"))

@@ -99,6 +99,15 @@ def _candidates(entries: Sequence[tuple[str, bool]], exam: Exam, settings: EvalS
         recipe = recipes[name] or next(filter(None, recipes.values()), None)
         if recipe is None or not _suits(recipe, exam):
             recipe = load_recipe(exam.domain.name)
+        elif (
+            recipe.env is None
+            and exam.domain.check not in recipe.rewards
+            and not settings.prompt.model_fields_set
+        ):
+            note(
+                f"{name} is prompted by a recipe with no '{exam.domain.check}' reward, which may not suit "
+                f"{exam.benchmark.name}. If so, set prompt.* as the '{exam.domain.name}' recipe does."
+            )
         prompt = recipe.prompt.model_copy(update=settings.prompt.model_dump(exclude_unset=True))
         own = settings
         if recipe.env and "max_tokens" not in settings.model_fields_set:  # which is then the limit of a turn

@@ -12,6 +12,7 @@ import torch
 
 from redink.algorithms import is_rl
 from redink.config import Config
+from redink.data.loading import counted
 from redink.environments.play import Table
 from redink.learn.job import Job, open_job
 from redink.learn.loop import make_method
@@ -119,7 +120,7 @@ def _try_a_step(job: Job, learner: Learner, say: Say) -> None:
     scaled = f" (scaled up from {prompts} prompts)" if prompts < rollout.prompts else ""
     say(
         True,
-        f"A step takes about {seconds:.1f} s{scaled}{memory}; {job.steps:,} steps about "
+        f"A step takes about {seconds:.1f} s{scaled}{memory}; {counted(job.steps, 'step')} about "
         f"{timedelta(seconds=round(seconds * job.steps))}, besides evaluation. "
         f"A checkpoint takes {disk:,.0f} MB.",
     )

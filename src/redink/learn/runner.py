@@ -11,6 +11,7 @@ import torch
 
 from redink.algorithms import uses_critic
 from redink.config import Config
+from redink.data.loading import counted
 from redink.errors import InputError
 from redink.learn.job import Job, open_job
 from redink.learn.loop import Callback, Loop, make_method
@@ -38,7 +39,7 @@ def start(config: Config, name: str, callback: Callback | None) -> tuple[RunFold
                 "model": learner.fingerprint(),
             }
             lifecycle.create(run, job.config, identity, describe_device(learner))
-            note(f"Training for {job.steps:,} steps in {run.path}")
+            note(f"Training for {counted(job.steps, 'step')} in {run.path}")
             return run, _lead(job, learner, run, None, callback)
 
 
