@@ -169,7 +169,7 @@ class Fusion:
         self._dtype = dtype
         pairs = {p.modules[0]: p.side_by_side for p in self._products if len(p.modules) == 2}
         self._stand_ins = list(find_stand_ins(model, pairs)) if dtype == torch.float32 else []
-        # They have no gradient for a norm's weight, and read the fused products.
+        # Stand-ins give no gradient for a norm's weight or a product's, so with those they only sample.
         self._frozen = all(p.frozen for p in self._products) and not any(
             p.requires_grad for module, _ in self._stand_ins for p in module.parameters(recurse=False)
         )
@@ -179,8 +179,9 @@ class Fusion:
         for product in self._products:
             if product.frozen or sampling:
                 product.install()
-        for module, forward in self._stand_ins if self._frozen or sampling else ():
-            module.forward = forward
+        if self._frozen or sampling:
+            for module, forward in self._stand_ins:
+                module.forward = forward
 
     @contextmanager
     def sampling(self) -> Iterator[None]:

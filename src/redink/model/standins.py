@@ -32,9 +32,9 @@ def find_stand_ins(model: nn.Module, gates_and_ups: Mapping[nn.Module, Forward])
 
 
 def _norm(module: Any, epsilon: float, x: Tensor) -> Tensor:
-    return (
-        kernels.rms_norm(x, module.weight, epsilon) if kernels.serve(x) else type(module).forward(module, x)
-    )
+    if kernels.serve(x):
+        return kernels.rms_norm(x, module.weight, epsilon)
+    return type(module).forward(module, x)
 
 
 def _gated(module: Any, gate_and_up: Forward, x: Tensor) -> Tensor:

@@ -122,9 +122,8 @@ def attend_cache(
     """One token a row, over a cache's first slots. `reach` is attention.c's positions, owners and shared."""
     rows, query_heads, _, size = query.shape
     _, heads, length, _ = keys.shape
-    if not all(part.is_contiguous() for part in (keys, values, *reach)) or {r.dtype for r in reach} != {
-        torch.long
-    }:
+    contiguous = all(part.is_contiguous() for part in (keys, values, *reach))
+    if not contiguous or any(part.dtype != torch.long for part in reach):
         raise ValueError("The cache and its reach must be contiguous, and the reach 64-bit integers.")
     group = query_heads // heads
     scratch = query.new_empty(torch.get_num_threads(), group, length)

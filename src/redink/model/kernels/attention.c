@@ -21,12 +21,13 @@ static void softmax(float *scores, long count, float scale) {
 INLINE Matrix rows_of(const float *data, long width) { return (Matrix){data, width, 1}; }
 INLINE Matrix columns_of(const float *data, long width) { return (Matrix){data, 1, width}; }
 
-// Queries are (heads, tokens, group, size), and keys and values (heads, tokens, size). Token i sees token j if
-// j <= i <= last[j]. With `grad`, the gradients are given in place of the output: `out` is then the queries',
-// and the others are added to. A thread has `room` floats of `scratch`, as __init__.py counts them.
+// Queries are (heads, tokens, group, size), and keys and values (heads, tokens, size). Token i sees token j
+// if j <= i <= last[j]. With `grad`, the gradients are given in place of the output: `out` is then the
+// queries', and the others are added to. A thread has `room` floats of `scratch`.
 void tree_attention(long threads, long heads, long group, long tokens, long size, long block, float scale,
                     const float *queries, const float *keys, const float *values, const int32_t *last,
-                    float *scratch, long room, float *out, const float *grad, float *key_grad, float *value_grad) {
+                    float *scratch, long room, float *out, const float *grad, float *key_grad,
+                    float *value_grad) {
 #pragma omp parallel for num_threads(threads) schedule(static, 1) collapse(2) ordered
     for (long first = 0; first < tokens; first += block)
         for (long head = 0; head < heads; head++) {
@@ -48,7 +49,8 @@ void tree_attention(long threads, long heads, long group, long tokens, long size
             for (long r = 0; r < rows; r++) {
                 int32_t token = first + r / group;
                 float *own = weights + r * count;
-                for (long j = 0; j < count; j++) own[j] = (seen[j] <= token) & (token <= until[j]) ? own[j] : -INFINITY;
+                for (long j = 0; j < count; j++)
+                    own[j] = (seen[j] <= token) & (token <= until[j]) ? own[j] : -INFINITY;
                 softmax(own, count, scale);
             }
             if (!grad) {
@@ -91,16 +93,18 @@ static void score_keys(long group, long size, long count, const float *queries, 
             }
             __m256 low = _mm256_hadd_ps(_mm256_hadd_ps(s[0], s[1]), _mm256_hadd_ps(s[2], s[3]));
             __m256 high = _mm256_hadd_ps(_mm256_hadd_ps(s[4], s[5]), _mm256_hadd_ps(s[6], s[7]));
-            __m256 sums = _mm256_add_ps(_mm256_permute2f128_ps(low, high, 0x20), _mm256_permute2f128_ps(low, high, 0x31));
+            __m256 sums = _mm256_add_ps(_mm256_permute2f128_ps(low, high, 0x20),
+                                        _mm256_permute2f128_ps(low, high, 0x31));
             _mm256_storeu_ps(scores + g * stride + j, sums);
         }
     for (; j < count; j++)
-        for (long g = 0; g < group; g++) scores[g * stride + j] = dot(queries + g * size, keys + j * size, size);
+        for (long g = 0; g < group; g++)
+            scores[g * stride + j] = dot(queries + g * size, keys + j * size, size);
 }
 
 // out += weights @ values, 64 columns at a time.
-static void sum_values(long group, long size, long count, const float *weights, long stride, const float *values,
-                       float *out) {
+static void sum_values(long group, long size, long count, const float *weights, long stride,
+                       const float *values, float *out) {
     for (long g = 0; g < group; g++) {
         long i = 0;
         for (; i + 64 <= size; i += 64) {
@@ -117,13 +121,15 @@ static void sum_values(long group, long size, long count, const float *weights, 
             }
         }
         for (long j = 0; i < size && j < count; j++)
-            for (long c = i; c < size; c++) out[g * size + c] += weights[g * stride + j] * values[j * size + c];
+            for (long c = i; c < size; c++)
+                out[g * size + c] += weights[g * stride + j] * values[j * size + c];
     }
 }
 
-// Queries and `out` are (rows, heads, group, size), and the cache (slots, heads, length, size). A row sees its
-// slot up to its position. Its first `shared[row]` tokens are read from slot `owners[row]`, which holds the same:
-// a prompt then comes from memory once for its whole group. A thread has group * length floats of `scratch`.
+// Queries and `out` are (rows, heads, group, size), and the cache (slots, heads, length, size). A row sees
+// its slot up to its position. Its first `shared[row]` tokens are read from slot `owners[row]`, which holds
+// the same: a prompt then comes from memory once for its whole group. A thread has group * length floats of
+// `scratch`.
 void cached_attention(long threads, long rows, long heads, long group, long length, long size, float scale,
                       const float *queries, const float *keys, const float *values, const int64_t *positions,
                       const int64_t *owners, const int64_t *shared, float *scratch, float *restrict out) {

@@ -1,8 +1,8 @@
 // Float32 matrix products for AVX2.
 //
 // A weight is read as panels of 16 columns, each laid out row after row. A tile of 6 rows by one panel keeps
-// its sums in 12 of the 16 vector registers. An entry is summed in one order however the work is split, so the
-// result does not depend on the number of threads or on the other rows.
+// its sums in 12 of the 16 vector registers. An entry is summed in one order however the work is split, so
+// the result does not depend on the number of threads or on the other rows.
 #include "shared.h"
 
 #include <immintrin.h>
@@ -17,8 +17,8 @@ typedef struct {
     long pace;
 } Ahead;
 
-INLINE void sum_tile(const int rows, long depth, Matrix x, const float *panel, float *y, long stride, int adds,
-                     Ahead ahead) {
+INLINE void sum_tile(const int rows, long depth, Matrix x, const float *panel, float *y, long stride,
+                     int adds, Ahead ahead) {
     __m256 sums[ROWS][2];
 #pragma GCC unroll 6
     for (int r = 0; r < rows; r++) {
@@ -40,13 +40,14 @@ INLINE void sum_tile(const int rows, long depth, Matrix x, const float *panel, f
     for (int r = 0; r < rows; r++)
         for (int half = 0; half < 2; half++) {
             float *place = y + r * stride + 8 * half;
-            _mm256_storeu_ps(place, adds ? _mm256_add_ps(sums[r][half], _mm256_loadu_ps(place)) : sums[r][half]);
+            __m256 sum = sums[r][half];
+            _mm256_storeu_ps(place, adds ? _mm256_add_ps(sum, _mm256_loadu_ps(place)) : sum);
         }
 }
 
 // The sums stay in registers only if the compiler knows how many rows there are, and sees little else.
-static __attribute__((noipa)) void wide_tile(long rows, long depth, const Matrix *x, const float *panel, float *y,
-                                             long stride, int adds, Ahead ahead) {
+static __attribute__((noipa)) void wide_tile(long rows, long depth, const Matrix *x, const float *panel,
+                                             float *y, long stride, int adds, Ahead ahead) {
     switch (rows) {
         case 1: sum_tile(1, depth, *x, panel, y, stride, adds, ahead); break;
         case 2: sum_tile(2, depth, *x, panel, y, stride, adds, ahead); break;
@@ -57,8 +58,8 @@ static __attribute__((noipa)) void wide_tile(long rows, long depth, const Matrix
     }
 }
 
-INLINE void tile(long rows, long columns, long depth, Matrix x, const float *panel, float *y, long stride, int adds,
-                 Ahead ahead) {
+INLINE void tile(long rows, long columns, long depth, Matrix x, const float *panel, float *y, long stride,
+                 int adds, Ahead ahead) {
     if (columns >= PANEL) return wide_tile(rows, depth, &x, panel, y, stride, adds, ahead);
     float sums[ROWS][PANEL];
     wide_tile(rows, depth, &x, panel, *sums, PANEL, 0, ahead);
@@ -138,7 +139,7 @@ void packed_product(long threads, long m, long n, long k, const float *x, const 
         for (long t = 0; t < tiles; t++) {
             long row = m * t / tiles, rows = m * (t + 1) / tiles - row;
             Ahead next_panel = {panels + (left + PANEL + t * PANEL / tiles) * k, share * sizeof(float)};
-            tile(rows, n - left, k, (Matrix){x + row * k, k, 1}, panels + left * k, y + row * n + left, n, adds,
-                 next_panel);
+            tile(rows, n - left, k, (Matrix){x + row * k, k, 1}, panels + left * k, y + row * n + left, n,
+                 adds, next_panel);
         }
 }
