@@ -25,6 +25,15 @@ def seeded_and_on_three_threads():
     torch.set_num_threads(before)
 
 
+# Whatever has AVX-512 has AVX2 too.
+@pytest.fixture(autouse=True, params=sorted({"AVX2", build.VECTORS}))
+def each_width(request, monkeypatch):
+    monkeypatch.setattr(build, "VECTORS", request.param)
+    build.library.cache_clear()
+    yield
+    build.library.cache_clear()
+
+
 def assert_close(ours, exact):
     assert ours.shape == exact.shape
     assert (ours - exact).abs().max() <= 1e-5 * exact.abs().max()
@@ -42,7 +51,7 @@ def assert_same_with_gradients(ours, exact, *inputs):
 
 
 @pytest.mark.parametrize("rows", [1, 2, 3, 4, 5, 6, 7, 32, 101])
-@pytest.mark.parametrize(("outputs", "inputs"), [(1, 1), (15, 7), (16, 769), (97, 1600), (300, 33)])
+@pytest.mark.parametrize(("outputs", "inputs"), [(1, 1), (15, 7), (16, 769), (48, 9), (97, 1600), (300, 33)])
 def test_products_of_any_shape_and_layout(rows, outputs, inputs):
     x, weight, add = torch.randn(rows, inputs), torch.randn(outputs, inputs), torch.randn(rows, outputs)
     exact = x.double() @ weight.double().T

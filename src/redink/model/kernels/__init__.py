@@ -1,34 +1,30 @@
-"""Our own float32 products and attention, for processors whose widest vectors are AVX2's.
+"""Our own float32 products and attention, for x86 processors with AVX2 or AVX-512.
 
-There PyTorch's libraries reach half to three quarters of the arithmetic peak, and these about nine tenths.
+They gain most on the few rows of sampling, and where PyTorch would make many passes over memory.
 The C code trusts its arguments: call it only through these functions, with tensors that `serve` accepts.
 """
 
 import ctypes
-import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
 
-from redink.model.kernels.build import library
+from redink.model.kernels.build import CAN_RUN, library
 
-_PANEL = 16  # as in product.c
 _BLOCK = 48  # tokens of a tree that attend together
-# With AVX-512, oneDNN's vectors are twice as wide as ours.
-_PREFERRED = sys.platform == "linux" and torch.backends.cpu.get_cpu_capability() == "AVX2"
 
 
 def serve(*tensors: Tensor) -> bool:
     """Whether the kernels are the way to compute with these."""
     suit = all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in tensors)
-    return _PREFERRED and suit and library() is not None
+    return CAN_RUN and suit and library() is not None
 
 
 def are_missing() -> bool:
     """Whether they would help this machine, but could not be built."""
-    return _PREFERRED and library() is None
+    return CAN_RUN and library() is None
 
 
 def _call(name: str, *arguments: int | float | Tensor | None) -> None:
@@ -56,7 +52,8 @@ class Packed(NamedTuple):
 
 def pack(weight: Tensor) -> Packed:
     outputs, inputs = weight.shape
-    panels = weight.new_empty(-(-outputs // _PANEL), inputs, _PANEL)
+    width = cast(ctypes.CDLL, library()).panel_width()
+    panels = weight.new_empty(-(-outputs // width), inputs, width)
     _call("pack", outputs, inputs, weight, weight.stride(1), weight.stride(0), panels)
     return Packed(panels, outputs)
 

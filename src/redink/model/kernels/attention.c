@@ -1,4 +1,4 @@
-// Float32 attention for AVX2: over a prefix tree, with its gradient, and for one new token a row of a cache.
+// Float32 attention: over a prefix tree, with its gradient, and for one new token a row of a cache.
 //
 // A `group` of query heads shares each key head, and goes in as several queries. Arrays are contiguous.
 #include <immintrin.h>

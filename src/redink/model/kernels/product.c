@@ -1,15 +1,26 @@
-// Float32 matrix products for AVX2.
+// Float32 matrix products for AVX2 and AVX-512.
 //
-// A weight is read as panels of 16 columns, each laid out row after row. A tile of 6 rows by one panel keeps
-// its sums in 12 of the 16 vector registers. An entry is summed in one order however the work is split, so
-// the result does not depend on the number of threads or on the other rows.
+// A weight is read as panels a few vectors wide, each laid out row after row. A tile of 6 rows by one panel
+// keeps its sums in three quarters of the vector registers. An entry is summed in one order however the work
+// is split, so the result does not depend on the number of threads or on the other rows.
 #include "shared.h"
 
 #include <immintrin.h>
 #include <string.h>
 
+#ifdef __AVX512F__
+typedef __m512 Vector;
+#define WIDE(operation) _mm512_##operation##_ps
+#else
+typedef __m256 Vector;
+#define WIDE(operation) _mm256_##operation##_ps
+#endif
+enum { LANES = sizeof(Vector) / sizeof(float), LINE = 16 };  // floats in a vector, and in a cache line
+
 // DEPTH rows of PANELS panels fit the second-level cache, and ROWS by DEPTH of x the first.
-enum { PANEL = 16, ROWS = 6, DEPTH = 768, PANELS = 6 };
+enum { VECTORS = LANES / 4, PANEL = VECTORS * LANES, PANELS = LANES == 8 ? 6 : 2, ROWS = 6, DEPTH = 768 };
+
+int panel_width(void) { return PANEL; }
 
 // Memory that a tile asks for as it goes, `pace` bytes a turn, so that a later tile need not wait for it.
 typedef struct {
@@ -17,52 +28,62 @@ typedef struct {
     long pace;
 } Ahead;
 
-INLINE void sum_tile(const int rows, long depth, Matrix x, const float *panel, float *y, long stride,
-                     int adds, Ahead ahead) {
-    __m256 sums[ROWS][2];
+INLINE void sum_tile(const int rows, const int vectors, long depth, Matrix x, const float *panel, float *y,
+                     long stride, int adds, Ahead ahead) {
+    Vector sums[ROWS][VECTORS];
 #pragma GCC unroll 6
-    for (int r = 0; r < rows; r++) {
-        sums[r][0] = sums[r][1] = _mm256_setzero_ps();
-        __builtin_prefetch(y + r * stride);
-    }
+    for (int r = 0; r < rows; r++)
+        for (int v = 0; v < vectors; v++) {
+            sums[r][v] = WIDE(setzero)();
+            if (v * LANES % LINE == 0) __builtin_prefetch(y + r * stride + v * LANES);
+        }
 #pragma GCC unroll 2
     for (long k = 0; k < depth; k++, x.data += x.across, panel += PANEL) {
-        __m256 left = _mm256_loadu_ps(panel), right = _mm256_loadu_ps(panel + 8);
+        Vector weights[VECTORS];
+        for (int v = 0; v < vectors; v++) weights[v] = WIDE(loadu)(panel + v * LANES);
         __builtin_prefetch((const char *)ahead.start + k * ahead.pace, 0, 2);
 #pragma GCC unroll 6
         for (int r = 0; r < rows; r++) {
-            __m256 value = _mm256_set1_ps(x.data[r * x.down]);
-            sums[r][0] = _mm256_fmadd_ps(value, left, sums[r][0]);
-            sums[r][1] = _mm256_fmadd_ps(value, right, sums[r][1]);
+            Vector value = WIDE(set1)(x.data[r * x.down]);
+            for (int v = 0; v < vectors; v++) sums[r][v] = WIDE(fmadd)(value, weights[v], sums[r][v]);
         }
     }
 #pragma GCC unroll 6
     for (int r = 0; r < rows; r++)
-        for (int half = 0; half < 2; half++) {
-            float *place = y + r * stride + 8 * half;
-            __m256 sum = sums[r][half];
-            _mm256_storeu_ps(place, adds ? _mm256_add_ps(sum, _mm256_loadu_ps(place)) : sum);
+        for (int v = 0; v < vectors; v++) {
+            float *place = y + r * stride + v * LANES;
+            WIDE(storeu)(place, adds ? WIDE(add)(sums[r][v], WIDE(loadu)(place)) : sums[r][v]);
         }
 }
 
-// The sums stay in registers only if the compiler knows how many rows there are, and sees little else.
-static __attribute__((noipa)) void wide_tile(long rows, long depth, const Matrix *x, const float *panel,
-                                             float *y, long stride, int adds, Ahead ahead) {
-    switch (rows) {
-        case 1: sum_tile(1, depth, *x, panel, y, stride, adds, ahead); break;
-        case 2: sum_tile(2, depth, *x, panel, y, stride, adds, ahead); break;
-        case 3: sum_tile(3, depth, *x, panel, y, stride, adds, ahead); break;
-        case 4: sum_tile(4, depth, *x, panel, y, stride, adds, ahead); break;
-        case 5: sum_tile(5, depth, *x, panel, y, stride, adds, ahead); break;
-        default: sum_tile(6, depth, *x, panel, y, stride, adds, ahead);
+// The sums stay in registers only if the compiler knows how many there are, and sees little else.
+#define TILE_OF(name, vectors)                                                                             \
+    static __attribute__((noipa)) void name(long rows, long depth, const Matrix *x, const float *panel,    \
+                                            float *y, long stride, int adds, Ahead ahead) {                \
+        switch (rows) {                                                                                    \
+            case 1: sum_tile(1, vectors, depth, *x, panel, y, stride, adds, ahead); break;                 \
+            case 2: sum_tile(2, vectors, depth, *x, panel, y, stride, adds, ahead); break;                 \
+            case 3: sum_tile(3, vectors, depth, *x, panel, y, stride, adds, ahead); break;                 \
+            case 4: sum_tile(4, vectors, depth, *x, panel, y, stride, adds, ahead); break;                 \
+            case 5: sum_tile(5, vectors, depth, *x, panel, y, stride, adds, ahead); break;                 \
+            default: sum_tile(6, vectors, depth, *x, panel, y, stride, adds, ahead);                       \
+        }                                                                                                  \
     }
-}
+TILE_OF(tile_1, 1)  // an adapter's rank is often less than a panel
+TILE_OF(tile_2, 2)
+TILE_OF(tile_3, MIN(3, VECTORS))
+TILE_OF(tile_4, VECTORS)
+
+INLINE long parts_of(long whole, long part) { return (whole + part - 1) / part; }
 
 INLINE void tile(long rows, long columns, long depth, Matrix x, const float *panel, float *y, long stride,
                  int adds, Ahead ahead) {
-    if (columns >= PANEL) return wide_tile(rows, depth, &x, panel, y, stride, adds, ahead);
+    static __typeof__(tile_1) *const by_vectors[] = {tile_1, tile_2, tile_3, tile_4};
+    columns = MIN(columns, PANEL);
+    __typeof__(tile_1) *sum = by_vectors[parts_of(columns, LANES) - 1];
+    if (columns % LANES == 0) return sum(rows, depth, &x, panel, y, stride, adds, ahead);
     float sums[ROWS][PANEL];
-    wide_tile(rows, depth, &x, panel, *sums, PANEL, 0, ahead);
+    sum(rows, depth, &x, panel, *sums, PANEL, 0, ahead);
     for (long r = 0; r < rows; r++, y += stride)
         for (long j = 0; j < columns; j++) y[j] = adds ? y[j] + sums[r][j] : sums[r][j];
 }
@@ -72,25 +93,40 @@ INLINE Matrix from(Matrix matrix, long row, long column) {
     return matrix;
 }
 
-INLINE long parts_of(long whole, long part) { return (whole + part - 1) / part; }
+// An 8 by 8 block whose columns are contiguous, into a panel. Interleaving three times transposes it.
+INLINE void turn(Matrix block, float *panel) {
+    __m256 lines[4][8];
+    for (int j = 0; j < 8; j++) lines[0][j] = _mm256_loadu_ps(from(block, 0, j).data);
+#pragma GCC unroll 3
+    for (int round = 0; round < 3; round++)
+        for (int j = 0; j < 4; j++) {
+            __m256 a = lines[round][j], b = lines[round][j + 4];
+            __m256 low = _mm256_unpacklo_ps(a, b), high = _mm256_unpackhi_ps(a, b);
+            lines[round + 1][2 * j] = _mm256_permute2f128_ps(low, high, 0x20);
+            lines[round + 1][2 * j + 1] = _mm256_permute2f128_ps(low, high, 0x31);
+        }
+    for (int k = 0; k < 8; k++) _mm256_storeu_ps(panel + k * PANEL, lines[3][k]);
+}
 
-// The first `depth` rows and `columns` columns of w as panels, the last filled up with zeros.
+// The first `depth` rows and `columns` columns of w as panels, the last vector filled up with zeros.
 static void lay_out(long depth, long columns, Matrix w, float *restrict panels) {
-    long whole = columns / PANEL, rest = columns % PANEL;
+#define PLACE(k, j) (panels + ((j) / PANEL * depth + (k)) * PANEL + (j) % PANEL)
+    long whole = columns - columns % LANES;
     if (w.across == 1)
         for (long k = 0; k < depth; k++)
-            for (long p = 0; p < whole; p++) {
-                __builtin_prefetch(from(w, k + 8, p * PANEL).data);
-                memcpy(panels + (p * depth + k) * PANEL, from(w, k, p * PANEL).data, PANEL * sizeof(float));
+            for (long j = 0; j < whole; j += LANES) {
+                __builtin_prefetch(from(w, k + 8, j).data);
+                memcpy(PLACE(k, j), from(w, k, j).data, sizeof(Vector));
             }
     else
-        for (long p = 0; p < whole; p++)
-            for (long k = 0; k < depth; k++)
-                for (long j = 0; j < PANEL; j++)
-                    panels[(p * depth + k) * PANEL + j] = *from(w, k, p * PANEL + j).data;
-    for (long k = 0; rest && k < depth; k++)
-        for (long j = 0; j < PANEL; j++)
-            panels[(whole * depth + k) * PANEL + j] = j < rest ? *from(w, k, whole * PANEL + j).data : 0;
+        for (long j = 0; j < whole; j += 8) {
+            long k = 0;
+            for (; w.down == 1 && k + 8 <= depth; k += 8) turn(from(w, k, j), PLACE(k, j));
+            for (; k < depth; k++)
+                for (long i = 0; i < 8; i++) PLACE(k, j)[i] = *from(w, k, j + i).data;
+        }
+    for (long k = 0; whole < columns && k < depth; k++)
+        for (long j = whole; j < whole + LANES; j++) *PLACE(k, j) = j < columns ? *from(w, k, j).data : 0;
 }
 
 void multiply(long m, long n, long k, Matrix x, Matrix w, float *y, long stride, int adds) {
