@@ -26,7 +26,7 @@ def seeded_and_on_three_threads():
 
 
 # Whatever has AVX-512 has AVX2 too.
-@pytest.fixture(autouse=True, params=sorted({"AVX2", build.VECTORS}))
+@pytest.fixture(autouse=True, params=sorted({"AVX2", build.VECTORS}) if build.CAN_RUN else ["none"])
 def each_width(request, monkeypatch):
     monkeypatch.setattr(build, "VECTORS", request.param)
     build.library.cache_clear()

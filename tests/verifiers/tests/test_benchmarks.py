@@ -31,7 +31,9 @@ def failures(verifier, tasks):
     ("name", "size"),
     [("mbpp/mbpp.jsonl", 974), ("mbpp/sanitized-mbpp.json", 427), ("humaneval/HumanEval.jsonl.gz", 164)],
 )
-def test_every_reference_passes(verifier, shared_data, name, size):
+def test_every_reference_passes(make_grader, shared_data, name, size):
+    # MBPP 123 computes for seconds, and how fast this machine is must not decide.
+    verifier = make_grader(workers=2, timeout=60).verifier
     tasks = tasks_of(shared_data / name)
     assert len(tasks) == size
     assert failures(verifier, tasks) == {}
