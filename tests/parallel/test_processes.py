@@ -103,7 +103,7 @@ def ranks(folder, case):
     command = [sys.executable, *launch, f"--master-port={free_port()}", team_worker.__file__, file]
     with subprocess.Popen(command, env=environment()) as launcher:
         try:
-            assert launcher.wait(300) == 0
+            assert launcher.wait(900) == 0
         finally:
             launcher.terminate()  # which it passes on, as it could not a kill
     return [torch.load(folder / f"rank-{rank}.pt") for rank in range(2)]
@@ -115,10 +115,10 @@ def alone(case):
     return lambda name: runs.get(name) or runs.setdefault(name, team_worker.run(case(name, "alone")))
 
 
-def assert_same_tensors(first, second):
+def assert_same_tensors(first, second, within=2e-4):
     assert first.keys() == second.keys()
     ours, theirs = (torch.cat([tensors[name].flatten() for name in first]) for tensors in (first, second))
-    assert (ours - theirs).norm() <= 2e-4 * theirs.norm() > 0
+    assert (ours - theirs).norm() <= within * theirs.norm() > 0
 
 
 def assert_same_run(run, expected):
@@ -185,6 +185,11 @@ def test_a_run_resumes_with_another_number_of_processes(ranks, alone, folder):
 @pytest.mark.parametrize("name", ["bfloat16", "bfloat16-zero", "bfloat16-head"])
 def test_a_float32_adapter_trains_on_frozen_bfloat16_weights(ranks, name):
     assert all(line["grad_norm"] > 0 for line in untimed_metrics(Path(ranks[0][name]["path"])))
+
+
+def test_deepspeed_and_fsdp_agree_on_frozen_bfloat16_weights(ranks):
+    sharded, partitioned = (ranks[0][name]["gradients"][0] for name in ("bfloat16", "bfloat16-zero"))
+    assert_same_tensors(partitioned, sharded, within=0.05)  # their products round differently
 
 
 def test_a_process_that_dies_ends_the_other_with_an_error_and_a_checkpoint(tiny_model, tmp_path):

@@ -5,11 +5,12 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from accelerate.commands import launch
 from toy import recipe
 
 import redink
-from redink.parallel.zero import check_deepspeed
+from redink.parallel.zero import Zero, check_deepspeed
 from redink.runs.export import export_model
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "scaling" / "deepspeed.yaml"
@@ -64,6 +65,12 @@ def test_deepspeeds_own_file_is_checked_too(launched, tmp_path, zero, words):
     file.write_text(json.dumps({"zero_optimization": zero}))
     with pytest.raises(redink.InputError, match=words):
         check_deepspeed()
+
+
+def test_weights_that_train_in_bfloat16_are_refused():
+    weights = {"lora": torch.zeros(2), "head": torch.zeros(2, dtype=torch.bfloat16)}
+    with pytest.raises(redink.InputError, match=r"head is torch\.bfloat16\. Set dtype=float32"):
+        Zero([weights])
 
 
 def test_without_deepspeed_the_error_says_how_to_install_it(launched, monkeypatch, tiny_model, tmp_path):

@@ -43,6 +43,11 @@ class Policy(Learner):
         if self.peft is None:
             self.model.requires_grad_(all_weights)
         self.parameters = {n: p for n, p in self.model.named_parameters() if p.requires_grad}
+        if any(p.dtype != torch.float32 for p in self.parameters.values()):
+            note(
+                "This adapter trains whole layers in bfloat16, which rounds small updates away. "
+                "Set dtype=float32 to keep them."
+            )
 
         self.fusion: Fusion | None = None
         if config.fast:
@@ -199,6 +204,11 @@ def _attach_adapter(
             peft.merge_and_unload()
             return None
         if trainable and lora is not None:
+            if getattr(peft.peft_config[_POLICY], "bias", "none") != "none":
+                raise InputError(
+                    "This adapter changes the model's own biases, so no copy of it can be the reference. "
+                    "Set lora=null to merge it and train all weights."
+                )
             peft.load_adapter(source.adapter, _REFERENCE)
             note("Training continues the model's own adapter, so the recipe's `lora` keys have no effect.")
         return peft

@@ -73,6 +73,12 @@ class Zero:
 
     def __init__(self, groups: Sequence[Mapping[str, nn.Parameter]]) -> None:
         self._weights = {name: weight for group in groups for name, weight in group.items()}
+        for name, weight in self._weights.items():
+            if weight.dtype != torch.float32:  # it would be made so, and no longer fit the frozen layers
+                raise InputError(
+                    f"DeepSpeed trains only float32 weights here, and {name} is {weight.dtype}. "
+                    "Set dtype=float32, or parallel=ddp."
+                )
         self._device = next(iter(self._weights.values())).device
         self._reached: list[str] = []  # by a gradient since the last update, in order
         # A separate critic's adapter is switched off between its passes, and DeepSpeed would leave it out.
