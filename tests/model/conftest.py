@@ -1,11 +1,12 @@
 import pytest
+import torch
 
 from redink.model import kernels
 
 
 @pytest.fixture
 def our_kernels():
-    if kernels.library() is None:
+    if kernels.library(torch.float32) is None:
         pytest.skip("needs gcc, on Linux with AVX2")
 
 

@@ -10,6 +10,7 @@ from toy import make_policy, sample
 
 from redink.model import kernels
 from redink.model.kernels import build
+from redink.model.matmul import linear, prepack
 from redink.model.packing import Tree
 from redink.model.standins import find_stand_ins
 
@@ -34,17 +35,22 @@ def each_width(request, monkeypatch):
     build.library.cache_clear()
 
 
+both_types = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+
+
 def assert_close(ours, exact):
     assert ours.shape == exact.shape
-    assert (ours - exact).abs().max() <= 1e-5 * exact.abs().max()
+    one_rounding = exact.abs() / 256 if ours.dtype == torch.bfloat16 else 0
+    assert ((ours - exact).abs() <= 1e-5 * exact.abs().max() + one_rounding).all()
 
 
 def assert_same_with_gradients(ours, exact, *inputs):
     results = []
-    for function, dtype in ((ours, torch.float32), (exact, torch.float64)):
+    for function, dtype in ((ours, inputs[0].dtype), (exact, torch.float64)):
         own = [tensor.to(dtype, copy=True).requires_grad_() for tensor in inputs]
         output = function(*own)
-        weights = torch.linspace(-1, 2, output.numel()).view(output.shape).sin().to(dtype)
+        assert output.dtype == dtype
+        weights = torch.linspace(-1, 2, output.numel()).view(output.shape).sin().bfloat16().to(dtype)
         results.append([output, *torch.autograd.grad((output * weights).sum(), own)])
     for pair in zip(*results, strict=True):
         assert_close(*pair)
@@ -63,6 +69,21 @@ def test_products_of_any_shape_and_layout(rows, outputs, inputs):
             room = torch.cat([add, torch.full((1, outputs), 7.0)])
             assert_close(kernels.product(left, right, room[:rows]), exact + add)
             assert (room[rows] == 7).all()
+
+
+@pytest.mark.parametrize("rows", [1, 7, 32])
+@pytest.mark.parametrize(("outputs", "inputs"), [(1, 2), (15, 7), (16, 770), (97, 1600)])
+def test_a_prepacked_bfloat16_product_is_rounded_once(rows, outputs, inputs):
+    shapes = (rows, inputs), (outputs, inputs), (outputs,), (rows, outputs)
+    x, weight, bias, add = (torch.randn(shape).bfloat16() for shape in shapes)
+    exact = x.double() @ weight.double().T
+    for right in map(prepack, (weight, weight.T.contiguous().T)):
+        is_ours = isinstance(right, kernels.Packed)
+        assert is_ours == (build.has_pairs() and inputs % 2 == 0)
+        assert linear(x, right).dtype == torch.bfloat16
+        if is_ours:  # PyTorch's own may round more often
+            assert_close(linear(x, right), exact)
+            assert_close(linear(x, right, bias, add), exact + bias + add)
 
 
 def test_a_row_s_product_depends_on_neither_the_threads_nor_the_other_rows():
@@ -85,8 +106,9 @@ def test_no_rows_and_shapes_that_do_not_fit():
                 kernels.product(x, right, into)
 
 
+@both_types
 @pytest.mark.parametrize(("heads", "group", "size"), [(1, 1, 8), (3, 3, 64), (2, 2, 72)])
-def test_attention_over_a_tree_and_its_gradient(heads, group, size):
+def test_attention_over_a_tree_and_its_gradient(heads, group, size, dtype):
     draw = random.Random(0)
     stem = draw.choices(range(9), k=70)
     branches = [
@@ -103,15 +125,17 @@ def test_attention_over_a_tree_and_its_gradient(heads, group, size):
         output = functional.scaled_dot_product_attention(*states, visible, scale=0.3, enable_gqa=True)
         return output.transpose(1, 2)
 
-    states = [torch.randn(1, count, tokens, size) * 2 for count in (heads * group, heads, heads)]
+    states = [torch.randn(1, count, tokens, size).to(dtype) * 2 for count in (heads * group, heads, heads)]
     assert kernels.serve_attention(*states)
     assert_same_with_gradients(lambda *own: tree.attend(0, *own, 0.3), exact, *states)
 
 
+@both_types
 @pytest.mark.parametrize(("heads", "group", "size"), [(1, 1, 8), (3, 3, 64), (2, 4, 136)])
-def test_attention_over_a_cache_reads_a_shared_start_from_its_owner(heads, group, size):
+def test_attention_over_a_cache_reads_a_shared_start_from_its_owner(heads, group, size, dtype):
     positions, owners, shared = [0, 29, 16, 39], [0, 1, 1, 1], [0, 11, 11, 11]
-    query, (keys, values) = torch.randn(4, heads * group, 1, size), torch.randn(2, 5, heads, 40, size)
+    query = torch.randn(4, heads * group, 1, size).to(dtype)
+    keys, values = torch.randn(2, 5, heads, 40, size).to(dtype)
     for states in (keys, values):
         states[2:4, :, :11] = states[1, :, :11]
     visible = torch.arange(40) <= torch.tensor(positions)[:, None, None, None]
@@ -121,6 +145,7 @@ def test_attention_over_a_cache_reads_a_shared_start_from_its_owner(heads, group
     for states in (keys, values):
         states[2:4, :, :11] = states[1, :, 30:] = torch.nan  # what must not be read
     ours = kernels.attend_cache(query, keys, values, torch.tensor([positions, owners, shared]), 0.3)
+    assert ours.dtype == dtype
     assert_close(ours, exact.transpose(1, 2))
 
 
@@ -185,7 +210,7 @@ def test_without_a_compiler_the_model_runs_and_a_line_names_the_fix(tiny_model, 
 
 
 def test_a_damaged_build_is_made_again(request):
-    name = build.library()._name.rpartition("/")[2]
+    name = build.library(torch.float32)._name.rpartition("/")[2]
     folder = request.getfixturevalue("empty_cache")
     folder.mkdir(parents=True)
     (folder / name).write_text("no library")

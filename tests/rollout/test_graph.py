@@ -63,9 +63,10 @@ def test_the_cache_is_freed_without_the_collector(tiny_model, monkeypatch):
 
 
 @pytest.mark.parametrize("weights", ["lora.rank=4", "lora=null"])
-def test_bfloat16_logprobs_agree_with_the_trainers(tiny_model, weights):
+@pytest.mark.parametrize("sampler", [graph.GraphSampler, FastSampler])
+def test_bfloat16_logprobs_agree_with_the_trainers(tiny_model, sampler, weights):
     policy = disturb(make_policy(tiny_model, weights, "dtype=bfloat16"))
-    answers = complete(graph.GraphSampler, policy)
+    answers = complete(sampler, policy)
     texts = [
         Text([*a.context, *a.tokens], [len(a.context) + n for n in range(len(a.tokens))]) for a in answers
     ]

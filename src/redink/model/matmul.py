@@ -39,7 +39,7 @@ def _on_onednn(tensor: Tensor) -> bool:
 
 def prepack(weight: Tensor) -> Weight:
     """`weight` in the layout that `linear` reads fastest. It may be a copy, and is good for nothing else."""
-    if kernels.serve(weight):
+    if kernels.can_pack(weight):
         return kernels.pack(weight)
     return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 32) if _on_onednn(weight) else weight
 
@@ -51,7 +51,7 @@ def linear(x: Tensor, weight: Weight, bias: Tensor | None = None, add: Tensor | 
     """
     if isinstance(weight, kernels.Packed) or kernels.serve(x, weight):
         y = kernels.product(x, weight, add)
-        return y if bias is None else y.add_(bias)
+        return (y if bias is None else y.add_(bias)).to(x.dtype)
     if not _on_onednn(x) or (_AVX2 and x.dtype == torch.float32 and _is_transposed(weight)):
         if add is None:
             return functional.linear(x, weight, bias)

@@ -1,7 +1,8 @@
-"""Our own float32 products and attention, for x86 processors with AVX2 or AVX-512.
+"""Our own products and attention, for x86 processors with AVX2 or AVX-512.
 
 They gain most on the few rows of sampling, and where PyTorch would make many passes over memory.
-The C code trusts its arguments: call it only through these functions, with tensors that `serve` accepts.
+The C code trusts its arguments: call it only through these functions, with tensors that `serve`,
+`can_pack` or `serve_attention` accepts.
 """
 
 import ctypes
@@ -19,16 +20,16 @@ _BLOCK = 48  # tokens of a tree that attend together
 def serve(*tensors: Tensor) -> bool:
     """Whether the kernels are the way to compute with these."""
     suit = all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in tensors)
-    return CAN_RUN and suit and library() is not None
+    return CAN_RUN and suit and library(torch.float32) is not None
 
 
 def are_missing() -> bool:
     """Whether they would help this machine, but could not be built."""
-    return CAN_RUN and library() is None
+    return CAN_RUN and library(torch.float32) is None
 
 
-def _call(name: str, *arguments: int | float | Tensor | None) -> None:
-    getattr(library(), name)(*map(_in_c, (torch.get_num_threads(), *arguments)))
+def _call(name: str, *arguments: int | float | Tensor | None, dtype: torch.dtype = torch.float32) -> None:
+    getattr(library(dtype), name)(*map(_in_c, (torch.get_num_threads(), *arguments)))
 
 
 def _in_c(value: int | float | Tensor | None) -> object:
@@ -39,52 +40,63 @@ def _in_c(value: int | float | Tensor | None) -> object:
     return None if value is None else ctypes.c_void_p(value.data_ptr())
 
 
+def _in_float32(tensor: Tensor) -> Tensor:
+    return tensor.contiguous().float()
+
+
 class Packed(NamedTuple):
-    """A weight of `outputs` rows, as panels."""
+    """A weight as panels."""
 
     panels: Tensor
-    outputs: int
+    shape: torch.Size
+    dtype: torch.dtype
 
-    @property
-    def dtype(self) -> torch.dtype:
-        return self.panels.dtype
+
+def can_pack(weight: Tensor) -> bool:
+    in_pairs = weight.is_cpu and weight.dtype == torch.bfloat16 and weight.shape[1] % 2 == 0
+    return serve(weight) or (in_pairs and serve() and library(torch.bfloat16) is not None)
 
 
 def pack(weight: Tensor) -> Packed:
-    outputs, inputs = weight.shape
-    width = cast(ctypes.CDLL, library()).panel_width()
-    panels = weight.new_empty(-(-outputs // width), inputs, width)
-    _call("pack", outputs, inputs, weight, weight.stride(1), weight.stride(0), panels)
-    return Packed(panels, outputs)
+    # The C code takes two of bfloat16 for one float.
+    floats = weight if weight.dtype == torch.float32 else weight.contiguous().view(torch.float32)
+    outputs, inputs = floats.shape
+    width = cast(ctypes.CDLL, library(weight.dtype)).panel_width()
+    panels = floats.new_empty(-(-outputs // width), inputs, width)
+    _call("pack", outputs, inputs, floats, floats.stride(1), floats.stride(0), panels, dtype=weight.dtype)
+    return Packed(panels, weight.shape, weight.dtype)
 
 
 def product(x: Tensor, weight: Tensor | Packed, into: Tensor | None = None) -> Tensor:
-    """`x @ weight.T`, added to `into` in place if that is given."""
-    rows, inputs = x.shape
-    outputs, depth = (weight.outputs, weight.panels.shape[1]) if isinstance(weight, Packed) else weight.shape
-    y = x.new_empty(rows, outputs) if into is None else into.contiguous()
-    if depth != inputs or not inputs or y.shape != (rows, outputs) or not x.dtype == weight.dtype == y.dtype:
+    """`x @ weight.T` in float32, added to `into` in place if that is given and is float32."""
+    (rows, inputs), (outputs, depth) = x.shape, weight.shape
+    y = x.new_empty(rows, outputs, dtype=torch.float32) if into is None else _in_float32(into)
+    dtype = weight.dtype if isinstance(weight, Packed) else torch.float32
+    if depth != inputs or not inputs or y.shape != (rows, outputs) or not x.dtype == weight.dtype == dtype:
         raise ValueError(f"Cannot multiply {x.dtype} {tuple(x.shape)} by {weight.dtype} {depth, outputs}.")
     adds = int(into is not None)
     if isinstance(weight, Packed):
-        _call("packed_product", rows, outputs, inputs, x.contiguous(), weight.panels, y, adds)
+        shape = rows, outputs, weight.panels.shape[1]
+        _call("packed_product", *shape, x.contiguous(), weight.panels, y, adds, dtype=dtype)
     else:
         _call("product", rows, outputs, inputs, x, *x.stride(), weight, *weight.stride()[::-1], y, adds)
     return y
 
 
 def serve_attention(query: Tensor, key: Tensor, value: Tensor) -> bool:
+    """It takes bfloat16 too, and rounds only its results to that."""
     size = query.shape[3]
-    return size % 8 == 0 and key.shape == value.shape and key.shape[3] == size and serve(query, key, value)
+    suit = all(part.is_cpu and part.dtype in (torch.float32, torch.bfloat16) for part in (query, key, value))
+    return suit and size % 8 == 0 and key.shape == value.shape and key.shape[3] == size and serve()
 
 
 def attend_tree(query: Tensor, key: Tensor, value: Tensor, last: Tensor, scale: float) -> Tensor:
     """Shaped as `packing.Attend` says. Token i sees token j if j <= i <= last[j]."""
     _, heads, tokens, size = key.shape
-    grouped = query.reshape(heads, -1, tokens, size).transpose(1, 2).contiguous()
+    grouped = query.reshape(heads, -1, tokens, size).transpose(1, 2)
     last = last.int().contiguous().view(tokens)
-    output = _TreeAttention.apply(grouped, key[0].contiguous(), value[0].contiguous(), last, float(scale))
-    return output.transpose(0, 1).reshape(1, tokens, -1, size)
+    output = _TreeAttention.apply(*map(_in_float32, (grouped, key[0], value[0])), last, float(scale))
+    return output.to(value.dtype).transpose(0, 1).reshape(1, tokens, -1, size)
 
 
 class _TreeAttention(torch.autograd.Function):
@@ -120,14 +132,14 @@ def attend_cache(
     rows, query_heads, _, size = query.shape
     _, heads, length, _ = keys.shape
     contiguous = all(part.is_contiguous() for part in (keys, values, *reach))
-    if not contiguous or any(part.dtype != torch.long for part in reach):
-        raise ValueError("The cache and its reach must be contiguous, and the reach 64-bit integers.")
-    group = query_heads // heads
+    if not contiguous or keys.dtype != values.dtype or any(part.dtype != torch.long for part in reach):
+        raise ValueError("The cache must be contiguous and of one type, and its reach 64-bit integers.")
+    group, query = query_heads // heads, _in_float32(query)
     scratch = query.new_empty(torch.get_num_threads(), group, length)
     out = query.new_empty(rows, 1, query_heads, size)
-    shape = rows, heads, group, length, size
-    _call("cached_attention", *shape, float(scale), query.contiguous(), keys, values, *reach, scratch, out)
-    return out
+    shape = rows, heads, group, length, size, keys.element_size()
+    _call("cached_attention", *shape, float(scale), query, keys, values, *reach, scratch, out)
+    return out.to(values.dtype)
 
 
 def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:

@@ -75,21 +75,28 @@ void tree_attention(long threads, long heads, long group, long tokens, long size
         }
 }
 
+// A cache holds float32 (entries 4 bytes `wide`), or bfloat16 (2 bytes), which is the upper half of one.
+INLINE __m256 eight(const char *cache, const int wide, long at) {
+    if (wide == 4) return _mm256_loadu_ps((const float *)cache + at);
+    __m256i halves = _mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)(cache + 2 * at)));
+    return _mm256_castsi256_ps(_mm256_slli_epi32(halves, 16));
+}
+
 // The scores of `count` keys, eight at a time so that the sums across a register are shared. Meanwhile their
 // values are fetched. `size` is a multiple of 8.
-static void score_keys(long group, long size, long count, const float *queries, const float *keys,
-                       const float *values, float *scores, long stride) {
+INLINE void score_keys(const int wide, long group, long size, long count, const float *queries,
+                       const char *keys, const char *values, float *scores, long stride) {
     long j = 0;
     for (; j + 8 <= count; j += 8)
         for (long g = 0; g < group; g++) {
             __m256 s[8] = {0};
             for (long i = 0; i < size; i += 8) {
                 __m256 query = _mm256_loadu_ps(queries + g * size + i);
-                const float *wanted = (g ? values + j * size : keys + (j + 16) * size) + 8 * i;
-                for (int line = 0; g < 2 && line < 4; line++) __builtin_prefetch(wanted + 16 * line, 0, 2);
+                const char *wanted = (g ? values : keys + 16 * size * wide) + (j * size + 8 * i) * wide;
+                for (int line = 0; g < 2 && line < wide; line++) __builtin_prefetch(wanted + 64 * line, 0, 2);
 #pragma GCC unroll 8
                 for (int e = 0; e < 8; e++)
-                    s[e] = _mm256_fmadd_ps(query, _mm256_loadu_ps(keys + (j + e) * size + i), s[e]);
+                    s[e] = _mm256_fmadd_ps(query, eight(keys, wide, (j + e) * size + i), s[e]);
             }
             __m256 low = _mm256_hadd_ps(_mm256_hadd_ps(s[0], s[1]), _mm256_hadd_ps(s[2], s[3]));
             __m256 high = _mm256_hadd_ps(_mm256_hadd_ps(s[4], s[5]), _mm256_hadd_ps(s[6], s[7]));
@@ -97,42 +104,47 @@ static void score_keys(long group, long size, long count, const float *queries, 
                                         _mm256_permute2f128_ps(low, high, 0x31));
             _mm256_storeu_ps(scores + g * stride + j, sums);
         }
-    for (; j < count; j++)
-        for (long g = 0; g < group; g++)
-            scores[g * stride + j] = dot(queries + g * size, keys + j * size, size);
-}
-
-// out += weights @ values, 64 columns at a time.
-static void sum_values(long group, long size, long count, const float *weights, long stride,
-                       const float *values, float *out) {
-    for (long g = 0; g < group; g++) {
-        long i = 0;
-        for (; i + 64 <= size; i += 64) {
-            __m256 s[8] = {0};
-            for (long j = 0; j < count; j++)
-#pragma GCC unroll 8
-                for (int e = 0; e < 8; e++)
-                    s[e] = _mm256_fmadd_ps(_mm256_set1_ps(weights[g * stride + j]),
-                                           _mm256_loadu_ps(values + j * size + i + 8 * e), s[e]);
-#pragma GCC unroll 8
-            for (int e = 0; e < 8; e++) {
-                float *place = out + g * size + i + 8 * e;
-                _mm256_storeu_ps(place, _mm256_add_ps(_mm256_loadu_ps(place), s[e]));
-            }
-        }
-        for (long j = 0; i < size && j < count; j++)
-            for (long c = i; c < size; c++)
-                out[g * size + c] += weights[g * stride + j] * values[j * size + c];
+    for (; j < count; j++) {
+        float key[size];
+        for (long i = 0; i < size; i += 8) _mm256_storeu_ps(key + i, eight(keys, wide, j * size + i));
+        for (long g = 0; g < group; g++) scores[g * stride + j] = dot(queries + g * size, key, size);
     }
 }
+
+// out += weights @ values, for `vectors` times 8 columns.
+INLINE void sum_columns(const int wide, const int vectors, long size, long count, const float *weights,
+                        const char *values, float *out) {
+    __m256 s[8] = {0};
+    for (long j = 0; j < count; j++)
+#pragma GCC unroll 8
+        for (int e = 0; e < vectors; e++)
+            s[e] = _mm256_fmadd_ps(_mm256_set1_ps(weights[j]), eight(values, wide, j * size + 8 * e), s[e]);
+#pragma GCC unroll 8
+    for (int e = 0; e < vectors; e++)
+        _mm256_storeu_ps(out + 8 * e, _mm256_add_ps(_mm256_loadu_ps(out + 8 * e), s[e]));
+}
+
+INLINE void sum_values(const int wide, long group, long size, long count, const float *weights, long stride,
+                       const char *values, float *out) {
+    for (long g = 0; g < group; g++, weights += stride, out += size) {
+        long i = 0;
+        for (; i + 64 <= size; i += 64)
+            sum_columns(wide, 8, size, count, weights, values + i * wide, out + i);
+        for (; i < size; i += 8) sum_columns(wide, 1, size, count, weights, values + i * wide, out + i);
+    }
+}
+
+// With the width as a constant, so that its loops do not ask for it.
+#define AT_WIDTH(function, ...) (wide == 4 ? function(4, __VA_ARGS__) : function(2, __VA_ARGS__))
 
 // Queries and `out` are (rows, heads, group, size), and the cache (slots, heads, length, size). A row sees
 // its slot up to its position. Its first `shared[row]` tokens are read from slot `owners[row]`, which holds
 // the same: a prompt then comes from memory once for its whole group. A thread has group * length floats of
 // `scratch`.
-void cached_attention(long threads, long rows, long heads, long group, long length, long size, float scale,
-                      const float *queries, const float *keys, const float *values, const int64_t *positions,
-                      const int64_t *owners, const int64_t *shared, float *scratch, float *restrict out) {
+void cached_attention(long threads, long rows, long heads, long group, long length, long size, long wide,
+                      float scale, const float *queries, const char *keys, const char *values,
+                      const int64_t *positions, const int64_t *owners, const int64_t *shared, float *scratch,
+                      float *restrict out) {
 #pragma omp parallel for num_threads(threads) schedule(dynamic, 2) collapse(2)
     for (long head = 0; head < heads; head++)
         for (long row = 0; row < rows; row++) {
@@ -141,14 +153,14 @@ void cached_attention(long threads, long rows, long heads, long group, long leng
             float *weights = scratch + omp_get_thread_num() * group * length;
             long at[2];
             for (int part = 0; part < 2; part++) {
-                at[part] = ((slots[part] * heads + head) * length + bounds[part]) * size;
-                score_keys(group, size, bounds[part + 1] - bounds[part], queries + place, keys + at[part],
-                           values + at[part], weights + bounds[part], length);
+                at[part] = ((slots[part] * heads + head) * length + bounds[part]) * size * wide;
+                AT_WIDTH(score_keys, group, size, bounds[part + 1] - bounds[part], queries + place,
+                         keys + at[part], values + at[part], weights + bounds[part], length);
             }
             for (long g = 0; g < group; g++) softmax(weights + g * length, count, scale);
             memset(out + place, 0, group * size * sizeof(float));
             for (int part = 0; part < 2; part++)
-                sum_values(group, size, bounds[part + 1] - bounds[part], weights + bounds[part], length,
-                           values + at[part], out + place);
+                AT_WIDTH(sum_values, group, size, bounds[part + 1] - bounds[part], weights + bounds[part],
+                         length, values + at[part], out + place);
         }
 }

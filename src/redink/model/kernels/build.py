@@ -23,13 +23,26 @@ VECTORS = torch.backends.cpu.get_cpu_capability() if platform.system() == "Linux
 CAN_RUN = VECTORS in _FLAGS
 
 
+def has_pairs() -> bool:
+    """Whether bfloat16 is best multiplied in pairs. Where there is AMX, oneDNN does better with that."""
+    try:
+        features = Path("/proc/cpuinfo").read_text().split() if VECTORS == "AVX512" else []
+    except OSError:
+        return False
+    return "avx512_bf16" in features and "amx_bf16" not in features
+
+
 @functools.cache
-def library() -> ctypes.CDLL | None:
-    """None where the kernels cannot run, or cannot be built."""
-    if VECTORS not in _FLAGS:
-        return None
-    command = (*_COMMAND, *_FLAGS[VECTORS])
-    sources = sorted(_HERE.glob("*.[ch]"))
+def library(dtype: torch.dtype) -> ctypes.CDLL | None:
+    """None where the kernels cannot run, or cannot be built. For bfloat16 it has only the products."""
+    if dtype == torch.float32 and VECTORS in _FLAGS:
+        return _load((*_COMMAND, *_FLAGS[VECTORS]), sorted(_HERE.glob("*.[ch]")))
+    if dtype == torch.bfloat16 and has_pairs():
+        return _load((*_COMMAND, *_FLAGS[VECTORS], "-mavx512bf16"), [_HERE / "product.c", _HERE / "shared.h"])
+    return None
+
+
+def _load(command: tuple[str, ...], sources: list[Path]) -> ctypes.CDLL | None:
     built_from = (command, platform.libc_ver(), [source.read_bytes() for source in sources])
     path = cache_folder("kernels") / f"{hashlib.sha256(repr(built_from).encode()).hexdigest()[:16]}.so"
     try:

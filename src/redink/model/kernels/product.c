@@ -1,4 +1,4 @@
-// Float32 matrix products for AVX2 and AVX-512.
+// Matrix products for AVX2 and AVX-512.
 //
 // A weight is read as panels a few vectors wide, each laid out row after row. A tile of 6 rows by one panel
 // keeps its sums in three quarters of the vector registers. An entry is summed in one order however the work
@@ -15,6 +15,15 @@ typedef __m512 Vector;
 typedef __m256 Vector;
 #define WIDE(operation) _mm256_##operation##_ps
 #endif
+
+// In the build for bfloat16, each float of x and of a weight is a pair of those, which one instruction
+// multiplies and sums. Nothing else differs, and y is float32 still.
+#ifdef __AVX512BF16__
+#define ADD_PRODUCT(sum, a, b) _mm512_dpbf16_ps(sum, (__m512bh)(a), (__m512bh)(b))
+#else
+#define ADD_PRODUCT(sum, a, b) WIDE(fmadd)(a, b, sum)
+#endif
+
 enum { LANES = sizeof(Vector) / sizeof(float), LINE = 16 };  // floats in a vector, and in a cache line
 
 // DEPTH rows of PANELS panels fit the second-level cache, and ROWS by DEPTH of x the first.
@@ -45,7 +54,7 @@ INLINE void sum_tile(const int rows, const int vectors, long depth, Matrix x, co
 #pragma GCC unroll 6
         for (int r = 0; r < rows; r++) {
             Vector value = WIDE(set1)(x.data[r * x.down]);
-            for (int v = 0; v < vectors; v++) sums[r][v] = WIDE(fmadd)(value, weights[v], sums[r][v]);
+            for (int v = 0; v < vectors; v++) sums[r][v] = ADD_PRODUCT(sums[r][v], value, weights[v]);
         }
     }
 #pragma GCC unroll 6
