@@ -36,6 +36,22 @@ def tiny_model(tmp_path_factory):
     return save_tiny_model(tmp_path_factory.mktemp("tiny-llama"))
 
 
+@pytest.fixture
+def our_kernels():
+    from redink.model import kernels
+
+    if not kernels.serve():
+        pytest.skip("needs gcc, on Linux with AVX2")
+
+
+@pytest.fixture(params=["our kernels", "PyTorch's"])
+def either_kernels(request, monkeypatch):
+    if request.param == "our kernels":
+        request.getfixturevalue("our_kernels")
+    else:
+        monkeypatch.setattr("redink.model.kernels.CAN_RUN", False)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     """In CI everything is installed, so a skip would hide a test that never ran."""

@@ -73,17 +73,19 @@ def test_products_of_any_shape_and_layout(rows, outputs, inputs):
 
 @pytest.mark.parametrize("rows", [1, 7, 32])
 @pytest.mark.parametrize(("outputs", "inputs"), [(1, 2), (15, 7), (16, 770), (97, 1600)])
-def test_a_prepacked_bfloat16_product_is_rounded_once(rows, outputs, inputs):
+def test_prepacked_bfloat16_products(rows, outputs, inputs):
     shapes = (rows, inputs), (outputs, inputs), (outputs,), (rows, outputs)
     x, weight, bias, add = (torch.randn(shape).bfloat16() for shape in shapes)
     exact = x.double() @ weight.double().T
-    for right in map(prepack, (weight, weight.T.contiguous().T)):
+    for right in map(prepack, (weight, weight.new_empty(inputs, outputs).T.copy_(weight))):
         is_ours = isinstance(right, kernels.Packed)
-        assert is_ours == (build.has_pairs() and inputs % 2 == 0)
-        assert linear(x, right).dtype == torch.bfloat16
-        if is_ours:  # PyTorch's own may round more often
-            assert_close(linear(x, right), exact)
-            assert_close(linear(x, right, bias, add), exact + bias + add)
+        assert is_ours == (build.library(torch.bfloat16) is not None and inputs % 2 == 0)
+        plain, added = linear(x, right), linear(x, right, bias, add)
+        for result, expected in ((plain, exact), (added, exact + bias + add)):
+            assert result.dtype == torch.bfloat16
+            assert (result - expected).abs().max() <= 0.05 * (1 + expected.abs().max())
+            if is_ours:  # PyTorch's own may round more often
+                assert_close(result, expected)
 
 
 def test_a_row_s_product_depends_on_neither_the_threads_nor_the_other_rows():

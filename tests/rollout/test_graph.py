@@ -62,7 +62,8 @@ def test_the_cache_is_freed_without_the_collector(tiny_model, monkeypatch):
         gc.enable()
 
 
-@pytest.mark.parametrize("weights", ["lora.rank=4", "lora=null"])
+@pytest.mark.usefixtures("either_kernels")
+@pytest.mark.parametrize("weights", ["lora.rank=4", "lora.rank=3", "lora=null"])
 @pytest.mark.parametrize("sampler", [graph.GraphSampler, FastSampler])
 def test_bfloat16_logprobs_agree_with_the_trainers(tiny_model, sampler, weights):
     policy = disturb(make_policy(tiny_model, weights, "dtype=bfloat16"))

@@ -59,7 +59,8 @@ def can_pack(weight: Tensor) -> bool:
 
 def pack(weight: Tensor) -> Packed:
     # The C code takes two of bfloat16 for one float.
-    floats = weight if weight.dtype == torch.float32 else weight.contiguous().view(torch.float32)
+    is_float32 = weight.dtype == torch.float32
+    floats = weight if is_float32 else weight.contiguous().flatten().view(torch.float32).view(len(weight), -1)
     outputs, inputs = floats.shape
     width = cast(ctypes.CDLL, library(weight.dtype)).panel_width()
     panels = floats.new_empty(-(-outputs // width), inputs, width)
@@ -95,7 +96,8 @@ def attend_tree(query: Tensor, key: Tensor, value: Tensor, last: Tensor, scale: 
     _, heads, tokens, size = key.shape
     grouped = query.reshape(heads, -1, tokens, size).transpose(1, 2)
     last = last.int().contiguous().view(tokens)
-    output = _TreeAttention.apply(*map(_in_float32, (grouped, key[0], value[0])), last, float(scale))
+    states = grouped, key[0].to(value.dtype), value[0]  # the keys as a cache would hold them
+    output = _TreeAttention.apply(*map(_in_float32, states), last, float(scale))
     return output.to(value.dtype).transpose(0, 1).reshape(1, tokens, -1, size)
 
 
