@@ -11,8 +11,9 @@ linear layers, KL to the reference, one update. The workloads:
     long    600 tokens of MBPP's tasks, others for each prompt, and at most 24 tokens; a hash again
 
 For redink a second table gives each phase's seconds and its share of the peak: the arithmetic that the phase
-cannot do without, over what the fastest product would do in that time. That arithmetic is two operations a
-weight for each token of a prompt or an answer, and four in the update. Attention and LoRA are not counted.
+cannot do without, over what the fastest product of that type would do in that time. That arithmetic is two
+operations a weight for each token, and four in the update. Tokens that sequences begin with alike count once.
+Attention and LoRA are not counted.
 """
 
 import argparse
@@ -38,7 +39,7 @@ PASSES = {"sample": 1, "reference": 1, "update": 2}  # over the weights, in each
 ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
 
 CONTENDERS = {
-    "redink": {"trainer": "redink", "dtype": "auto"},
+    "redink": {"trainer": "redink", "dtype": "float32"},
     "redink-bfloat16": {"trainer": "redink", "dtype": "bfloat16"},
     "trl": {"trainer": "trl", "dtype": "float32", "micro_batch": 2},
     "trl-bfloat16": {"trainer": "trl", "dtype": "bfloat16", "micro_batch": 2},
@@ -89,6 +90,12 @@ WORKLOADS = {
 def run_redink(settings, rows, steps, folder):
     import redink
 
+    batches = []
+
+    def reward(prompts, completions, completion_ids, **_):
+        batches.append((prompts, completion_ids))
+        return settings["reward"](prompts=prompts, completions=completions)
+
     (folder / "tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     redink.train(
         model=MODEL,
@@ -97,7 +104,7 @@ def run_redink(settings, rows, steps, folder):
         steps=steps,
         device="cpu",
         dtype=settings["dtype"],
-        rewards={"reward": settings["reward"]},
+        rewards={"reward": reward},
         token_budget=settings.get("token_budget"),
         rollout={key: settings[key] for key in (*SIZE, "max_tokens")},
         lora={"rank": 16, "alpha": 32},
@@ -109,6 +116,7 @@ def run_redink(settings, rows, steps, folder):
         "seconds": [line["time/step"] for line in metrics],
         "lengths": [line["length"] for line in metrics],
         "phases": {phase: sum(line[f"time/{phase}"] for line in metrics) for phase in PASSES},
+        "batches": batches,
     }
 
 
@@ -158,29 +166,34 @@ def run_trl(settings, rows, steps, folder):
     return {"seconds": seconds, "lengths": [line[key] for line in trainer.state.log_history if key in line]}
 
 
-def operations_a_pass(rows, answer_tokens):
-    """Each prompt is read once, and only an answer's tokens need logits."""
+def operations_a_pass(batches):
+    """What a step's sequences begin with alike is read once, and only an answer's tokens need logits."""
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     tokenizer, model = AutoTokenizer.from_pretrained(MODEL), AutoModelForCausalLM.from_pretrained(MODEL)
-    chats = tokenizer.apply_chat_template([row["prompt"] for row in rows], add_generation_prompt=True)
     layers, head = (sum(p.numel() for p in part.parameters()) for part in (model.model.layers, model.lm_head))
-    return 2 * (layers * sum(map(len, chats["input_ids"])) + (layers + head) * answer_tokens)
+    weights = 0
+    for chats, answers in batches:
+        prompts = tokenizer.apply_chat_template(chats, add_generation_prompt=True)["input_ids"]
+        read = {tuple(prompt[: n + 1]) for prompt in prompts for n in range(len(prompt))}
+        predicting = {(*p, *a[:n]) for p, a in zip(prompts, answers, strict=True) for n in range(len(a))}
+        weights += layers * len(read | predicting) + head * len(predicting)
+    return 2 * weights
 
 
-def peak_rate():
+def peak_rate(dtype):
     """Operations a second in the fastest of many large products, by PyTorch or by redink."""
     import torch
 
     from redink.model.matmul import linear, prepack
 
-    x, weight = torch.randn(768, 576), torch.randn(3072, 576)
+    x, weight = (torch.randn(rows, 576, dtype=getattr(torch, dtype)) for rows in (768, 3072))
     products = (
         partial(torch.mm, x, weight.T),
         partial(linear, x, weight),
         partial(linear, x, prepack(weight)),
     )
-    return 2 * len(x) * weight.numel() / min(min(timeit.repeat(p, number=1, repeat=30)) for p in products)
+    return 2 * len(x) * weight.numel() / min(min(timeit.repeat(p, number=1, repeat=200)) for p in products)
 
 
 def measure(settings, data, steps, file):
@@ -196,7 +209,8 @@ def measure(settings, data, steps, file):
         "tokens": sum(result["lengths"]) * len(rows) * settings["group"] / steps,
     }
     if "phases" in result:
-        result |= {"operations": operations_a_pass(rows, result["tokens"]), "peak_rate": peak_rate()}
+        result["operations"] = operations_a_pass(result.pop("batches"))
+        result["peak_rate"] = peak_rate(settings["dtype"])
     file.write_text(json.dumps(result))
 
 
