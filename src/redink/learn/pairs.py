@@ -19,8 +19,8 @@ def sides(task: Task) -> tuple[str, str]:
     chosen, rejected = task.data.get("chosen"), task.data.get("rejected")
     if not (isinstance(chosen, str) and isinstance(rejected, str)):
         raise InputError(
-            f"Task {task.id} is no preference pair. Give every row a `chosen` and a `rejected` answer, or "
-            "set another algorithm."
+            f"Task {task.id} is no preference pair. Give every row a `chosen` and a `rejected` answer, as "
+            'text or as {"role": ..., "content": ...} messages, or set another algorithm.'
         )
     return chosen, rejected
 

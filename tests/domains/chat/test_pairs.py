@@ -20,6 +20,7 @@ def assistant(text):
 
 HISTORY = [user("Hi"), assistant("Hello."), user("Sky?")]
 TRANSCRIPT = "\n\nHuman: Hi\n\nAssistant: Hello.\n\nHuman: Sky?\n\nAssistant:"
+SYSTEM = {"role": "system", "content": "Be brief."}
 GOOD = {"prompt": "Sky?", "chosen": "Blue.", "rejected": "Green."}
 
 
@@ -43,6 +44,12 @@ def sides(layout, **columns):
         (sides(lambda answer: [*HISTORY[1:], assistant(answer)], prompt="Hi"), HISTORY),
         (sides(lambda answer: [*HISTORY, assistant(answer)]), HISTORY),
         (sides(lambda answer: [*HISTORY, assistant(answer)], prompt="Hi", messages=HISTORY), HISTORY),
+        (sides(lambda answer: [user("Sky?"), assistant(answer)], prompt=HISTORY[:2]), HISTORY),
+        (sides(lambda answer: [*HISTORY, assistant(answer)], prompt=HISTORY[:2]), HISTORY),
+        (sides(lambda answer: [*HISTORY, assistant(answer)], prompt=[SYSTEM]), [SYSTEM, *HISTORY]),
+        (sides(lambda answer: [SYSTEM, *HISTORY, assistant(answer)], prompt=[SYSTEM]), [SYSTEM, *HISTORY]),
+        (sides(lambda answer: f"{TRANSCRIPT} {answer}", prompt=TRANSCRIPT), HISTORY),
+        (sides(lambda answer: f"{TRANSCRIPT} {answer}", prompt="Sky?"), HISTORY),
     ],
 )
 def test_every_layout_gives_the_same_pair(tmp_path, row, prompt):
@@ -55,9 +62,19 @@ def test_every_layout_gives_the_same_pair(tmp_path, row, prompt):
         assert task.data == {"chosen": "Blue.", "rejected": "Green.", "completion": "Blue."}
 
 
+@pytest.mark.parametrize(
+    "answer",
+    ['{"name": "Ada", "role": "admin"}', '{"role": "assistant"}', f"{TRANSCRIPT} Blue.", "Human: Hi"],
+)
+def test_an_answer_that_looks_like_a_conversation_stays_the_answer_to_its_prompt(tmp_path, answer):
+    [task] = load_tasks(write(tmp_path / "pairs.jsonl", GOOD | {"prompt": "Write one.", "chosen": answer}))
+    assert (task.prompt, task.data["chosen"]) == ("Write one.", answer)
+
+
 def test_pairs_that_teach_nothing_are_dropped_and_counted(tmp_path):
     rows = [
-        *(GOOD | {"rejected": empty} for empty in ("", " \n", None, [], [assistant("")])),
+        *(GOOD | {"rejected": empty} for empty in ("", " \n", None, [], [assistant("")], [assistant(None)])),
+        {"chosen": f"{TRANSCRIPT} Blue.", "rejected": "\n\nHuman: Hi"},
         {"chosen": f"{TRANSCRIPT} Blue.", "rejected": f"{TRANSCRIPT} "},
         GOOD | {"rejected": "Blue.\n"},
         {"chosen": [user("Sky?"), assistant("Blue.")], "rejected": [user("Grass?"), assistant("Green.")]},
@@ -66,7 +83,7 @@ def test_pairs_that_teach_nothing_are_dropped_and_counted(tmp_path):
     notes = []
     assert [task.id for task in load_tasks(write(tmp_path / "pairs.jsonl", *rows), notes)] == ["kept"]
     assert [note.partition(": dropped ")[2] for note in notes] == [
-        "6 rows with an empty side.",
+        "8 rows with an empty side.",
         "1 row whose two sides are identical.",
         "1 row whose sides differ before the last answer.",
     ]

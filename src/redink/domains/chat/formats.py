@@ -1,11 +1,12 @@
 """Preference pairs, each read into a prompt with a `chosen` and a `rejected` answer as text."""
 
 import re
+from collections.abc import Sequence
 
 from redink import registry
-from redink.data.chat import Prompt, answer_text, read_completion, read_conversation
+from redink.data.chat import Prompt, answer_text, read_completion, read_conversation, read_prompt
 from redink.data.formats import PROMPTS, VERL
-from redink.data.rows import Row, decoded
+from redink.data.rows import Row, decoded, keyword
 from redink.errors import InputError
 from redink.records import Message, Task
 from redink.registry import Dropped, Format
@@ -40,7 +41,7 @@ def _read(row: Row, number: str) -> Task | Dropped:
     for name in _SIDES:
         if not row.has(name):
             raise row.missing(name)
-    if any(row.get(name) is None or row.get(name) == [] for name in _SIDES):
+    if any(_has_no_answer(row.get(name), own_prompt) for name in _SIDES):
         return _EMPTY
     (prompt, chosen), (other_prompt, rejected) = (_read_side(row, name) for name in _SIDES)
     if not (chosen.strip() and rejected.strip()):
@@ -54,15 +55,27 @@ def _read(row: Row, number: str) -> Task | Dropped:
     return Task(id=row.id("id", "task_id") or number, prompt=prompt, data=data)
 
 
+def _has_no_answer(side: object, own_prompt: bool) -> bool:
+    last = side[-1] if isinstance(side, list) and side else side
+    if isinstance(last, dict):
+        return last.get("role") == "assistant" and not (last.get("content") or last.get("tool_calls"))
+    if isinstance(side, str) and not own_prompt:  # a transcript that stops at its first question
+        start, *parts = _SPEAKER.split(side)
+        return not start and set(parts[::2]) == {"Human"}
+    return side is None or side == []
+
+
 def _read_side(row: Row, name: str) -> tuple[Prompt, str]:
     """All that comes before the side's last answer, and that answer."""
-    if isinstance(message := decoded(row.get(name)), dict) and "role" in message:
-        row = Row({**row.columns, str(row.spelling(name)): [message]}, row.place)
+    if _is_one_message(row.get(name)):
+        row = Row({**row.columns, str(row.spelling(name)): [decoded(row.get(name))]}, row.place)
     side = read_completion(row, name)
     if isinstance(side, str):
-        side = _dialogue(side) or [{"role": "assistant", "content": side}]
+        turns = _dialogue(side)
+        side = turns if turns and _repeats_prompt(turns, row) else [{"role": "assistant", "content": side}]
     before, answer = list(side[:-1]), answer_text(row, name, side[-1])
-    if before and before[0]["role"] != "assistant":  # a whole conversation, of which `prompt` is a copy
+    if before and before[0]["role"] != "assistant":  # a whole conversation, of which `prompt` may be a copy
+        before = [*_preamble(row, before[0]), *before]
         text = row.get("prompt")
         is_text = row.get("messages") is None and before == [{"role": "user", "content": text}]
         return text if is_text else before, answer  # prompt.system and prompt.template apply only to text
@@ -78,6 +91,33 @@ def _read_side(row: Row, name: str) -> tuple[Prompt, str]:
     if before:
         prompt = [*([{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt), *before]
     return prompt, answer
+
+
+def _is_one_message(side: object) -> bool:
+    """An answer may itself be JSON with a `role`, such as a user's record."""
+    message = decoded(side)
+    if not (isinstance(message, dict) and "role" in message):
+        return False
+    return not isinstance(side, str) or (
+        keyword(str(message["role"])) == "assistant" and "content" in message
+    )
+
+
+def _repeats_prompt(turns: Sequence[Message], row: Row) -> bool:
+    """If not, the transcript is itself the answer, as to "Write a dialogue"."""
+    if not str(row.get("prompt") or "").strip():
+        return True
+    prompt = read_prompt(row)
+    texts = [prompt] if isinstance(prompt, str) else [str(message.get("content")) for message in prompt]
+    return any(turn["content"] in text for turn in turns if turn["role"] == "user" for text in texts)
+
+
+def _preamble(row: Row, first: Message) -> Sequence[Message]:
+    """A `prompt` of messages that leads up to a side's first question, such as a system message."""
+    if first["role"] != "user" or not (row.get("prompt") and isinstance(decoded(row.get("prompt")), list)):
+        return []
+    prompt = read_prompt(row)
+    return [] if isinstance(prompt, str) or first in prompt or prompt[-1]["role"] == "user" else prompt
 
 
 def _dialogue(text: str) -> list[Message] | None:
