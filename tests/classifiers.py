@@ -11,6 +11,8 @@ from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassificati
 _BERT = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 48}
 _SHAPES = ARCHITECTURES | {
     "bert": _BERT,
+    "roberta": _BERT,
+    "mpnet": _BERT,
     "distilbert": {"dim": 32, "n_layers": 2, "n_heads": 4, "hidden_dim": 48},
 }
 

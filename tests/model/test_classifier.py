@@ -5,7 +5,7 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 
 from redink.errors import InputError
 from redink.model.classifier import Classifier
-from redink.model.reading import Reader
+from redink.model.reading import Reader, exchange
 
 CHAT = [
     {"role": "user", "content": "Hi"},
@@ -81,6 +81,21 @@ def test_the_start_of_a_prompt_gives_way_and_no_answer_does(tmp_path, architectu
     assert "".join(text.removeprefix("<a>") for text in behind) == essay
     first, second = Classifier(folder).score([(prompt, essay + " yes"), (prompt, essay + " no")])
     assert first != second
+
+
+@pytest.mark.parametrize(("architecture", "limit"), [("roberta", 126), ("mpnet", 126), ("bert", 128)])
+def test_the_context_is_known_where_the_tokenizer_states_none(tmp_path, architecture, limit):
+    folder = save_classifier(tmp_path, architecture)
+    assert Reader(AutoTokenizer.from_pretrained(folder), AutoConfig.from_pretrained(folder)).limit == limit
+    first, second = Classifier(folder).score([("word " * 100, "Yes."), ("word " * 100, "No.")])
+    assert first != second
+
+
+def test_as_text_an_answer_continues_a_prompt_or_takes_its_turn_in_a_dialogue():
+    said = "User: Hi\n\nAssistant: Hello."
+    assert exchange("The sky", " is blue.", "text") == (None, "The sky is blue.")
+    assert exchange(CHAT, "Blue.", "text") == (None, f"{said}\n\nUser: Sky?\n\nAssistant: Blue.")
+    assert exchange(CHAT[:2], " Well?", "text") == (None, f"{said} Well?")
 
 
 def test_a_model_with_no_trained_head_or_no_tokenizer_is_refused(tmp_path, tiny_model):

@@ -1,6 +1,7 @@
 """How a classifier reads a prompt and its answer, and what gives way when they are too long for it."""
 
 import bisect
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -16,6 +17,10 @@ Reads = Literal["dialogue", "text", "answer"]  # text: the prompt continued by t
 
 # Where not everything fits, an answer may take this much of the context. The prompt's end keeps the rest.
 _ANSWER_SHARE = 0.75
+# These number their positions from the pad token's id on, so that the first few hold no token.
+_ROBERTA_LIKE = re.compile(
+    r".*roberta.*|camembert|data2vec-text|esm|ibert|layoutlmv3|lilt|longformer|luke|markuplm|mpnet|xmod"
+)
 
 
 class Reader:
@@ -23,7 +28,10 @@ class Reader:
 
     def __init__(self, tokenizer: Any, config: Any) -> None:
         self._tokenizer = tokenizer
-        positions = getattr(config.get_text_config(), "max_position_embeddings", None) or 0
+        config = config.get_text_config()
+        positions = getattr(config, "max_position_embeddings", None) or 0
+        if _ROBERTA_LIKE.fullmatch(config.model_type):
+            positions -= (config.pad_token_id or 0) + 1
         self.limit: int = min(tokenizer.model_max_length, positions if positions > 0 else sys.maxsize)
 
     def whole(self, prompt: Prompt | None, answers: Sequence[str]) -> list[Inputs] | None:
@@ -83,7 +91,12 @@ def exchange(prompt: Prompt, answer: str, reads: Reads) -> tuple[Prompt | None, 
     """What a classifier is given of a prompt and its answer."""
     if reads == "dialogue":
         return prompt, answer
-    return None, as_text(prompt) + answer if reads == "text" else answer
+    if reads == "answer":
+        return None, answer
+    turns = _turns(prompt)
+    if len(turns) > 1 and turns[-1]["role"] != "assistant":  # or the user would seem to say the answer
+        return None, transcript([*turns, {"role": "assistant", "content": answer}])
+    return None, as_text(prompt) + answer
 
 
 def as_text(prompt: Prompt) -> str:
