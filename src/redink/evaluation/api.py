@@ -92,6 +92,7 @@ def _candidates(entries: Sequence[tuple[str, bool]], exam: Exam, settings: EvalS
     recipes = {name: recipe_of(name) for name, is_file in entries if not is_file}
     if not recipes and (unused := sorted(settings.model_fields_set & SAMPLING_KEYS)):
         raise InputError(f"{', '.join(unused)} cannot change samples that are already written. Remove it.")
+    prompt_keys = settings.prompt_keys()
 
     def model(name: str) -> Model:
         # A model with no recipe is prompted like the run that it is compared with, or the gain would mix
@@ -108,7 +109,7 @@ def _candidates(entries: Sequence[tuple[str, bool]], exam: Exam, settings: EvalS
                 f"{name} is prompted by a recipe with no '{exam.domain.check}' reward, which may not suit "
                 f"{exam.benchmark.name}. If so, set prompt.* as the '{exam.domain.name}' recipe does."
             )
-        prompt = recipe.prompt.model_copy(update=settings.prompt.model_dump(exclude_unset=True))
+        prompt = recipe.prompt.model_copy(update=prompt_keys)
         own = settings
         if recipe.env and "max_tokens" not in settings.model_fields_set:  # which is then the limit of a turn
             own = settings.model_copy(update={"max_tokens": evaluation_tokens(recipe)})

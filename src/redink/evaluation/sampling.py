@@ -39,6 +39,13 @@ class SamplingSettings(Section):
             return self.temperature
         return 0.0 if self.n == 1 else DEFAULT_TEMPERATURE
 
+    def prompt_keys(self) -> dict[str, Any]:
+        """Those that were set. Call it once an evaluation, since it may print a note."""
+        keys = self.prompt.model_dump(exclude_unset=True)
+        if keys.get("max_tokens"):
+            note("prompt.max_tokens has no effect in an evaluation, which asks every prompt that fits.")
+        return keys
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.n > 1 and self.temperature == 0:

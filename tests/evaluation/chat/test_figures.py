@@ -29,16 +29,19 @@ def test_distinct_counts_over_all_texts_and_no_gram_spans_two():
     assert (distinct([["a"], ["b"]], 2), self_bleu([["a"]])) == (None, None)
 
 
-def test_words_are_told_apart_in_other_scripts_too():
-    assert words("It's OK, Straße! 你好 नमस्ते दुनिया।") == [
-        "it's",
-        "ok",
-        "strasse",
-        "你",
-        "好",
-        "नमस्ते",
-        "दुनिया",
-    ]
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("It's OK, Straße! It\u2019s", "it's ok strasse it's"),
+        ("你好・a", "你 好 a"),
+        ("नमस्ते दुनिया।", "नमस्ते दुनिया"),
+        ("مَرْحَبًا بِكَ", "مَرْحَبًا بِكَ"),
+        ("שָׁלוֹם", "שָׁלוֹם"),
+        ("สวัสดี", "ส วั ส ดี"),
+    ],
+)
+def test_words_are_told_apart_in_other_scripts_too(text, expected):
+    assert words(text) == expected.split()
 
 
 def test_the_diversity_of_a_file_needs_no_prompts_no_torch_and_no_folder(tmp_path):
@@ -60,6 +63,13 @@ def test_the_diversity_of_a_model_is_that_of_its_saved_answers(tiny_model):
     [saved] = redink("eval", "diversity", "--samples", sampled["out"], "--json").records
     assert (sampled["tasks"], sampled["samples"]) == (2, 6)
     assert saved | {"name": "", "out": ""} == sampled | {"name": "", "out": ""}
+
+
+def test_a_limit_on_prompts_is_said_to_drop_none(tiny_model):
+    Path("prompts.txt").write_text("A rather long question?\n")
+    keys = ("max_tokens=2", "prompt.max_tokens=3", "--json")
+    outcome = redink("eval", "diversity", "--model", tiny_model, "--data", "prompts.txt", *keys)
+    assert (outcome.records[0]["tasks"], outcome.err.count("prompt.max_tokens has no effect")) == (1, 1)
 
 
 def test_length_control_covers_the_true_rate_where_the_raw_one_misses_it():
@@ -87,3 +97,13 @@ def test_length_control_treats_both_sides_alike_and_changes_nothing_at_equal_len
 def test_length_control_claims_nothing_when_the_winner_is_always_longer():
     rate = length_controlled([1] * 100, range(100, 200), [1] * 100)
     assert rate.low < 0.5 < rate.high
+
+
+def test_length_control_finds_no_merit_where_a_judge_goes_by_length_alone():
+    draws = np.random.default_rng(0)
+    rates = []
+    for _ in range(50):
+        longer_by = draws.normal(-1500, 900, size=800)  # a terse model against a wordy baseline
+        rates.append(length_controlled(longer_by > 0, longer_by, np.ones(800)))
+    assert fmean(rate.mean for rate in rates) == pytest.approx(0.5, abs=0.06)
+    assert all(rate.low < 0.5 < rate.high for rate in rates)

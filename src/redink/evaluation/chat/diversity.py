@@ -3,6 +3,7 @@
 import bisect
 import math
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean
@@ -12,16 +13,18 @@ from redink.evaluation.chat.written import Written
 
 Words = Sequence[str]
 
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # kana and Han characters, each of which counts as a word
-# A word runs on through the vowel signs of Indic scripts and combining accents, which are not \w.
-_LETTER = rf"(?:[^\W{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])"
-_WORD = re.compile(rf"[{_UNSPACED}]|{_LETTER}+(?:['\u2019]{_LETTER}+)*")
+# Scripts with no spaces between words: Thai, Lao, Myanmar, Khmer, kana and Han. Each letter counts as one.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+# A word runs on through its accents and vowel signs, which are not \w.
+_MARKS = "".join(c for c in map(chr, range(0x300, 0xFE00)) if unicodedata.category(c).startswith("M"))
+_RUN = rf"(?:[^\W{_UNSPACED}][{_MARKS}]*)+"
+_WORD = re.compile(rf"(?=\w)[{_UNSPACED}][{_MARKS}]*|{_RUN}(?:'{_RUN})*")
 _ORDERS = 4
 _SMOOTHING = 0.1  # stands in for a count of no matches: Chen and Cherry's first method
 
 
 def words(text: str) -> list[str]:
-    return _WORD.findall(text.casefold())
+    return _WORD.findall(text.casefold().replace("\u2019", "'"))
 
 
 def describe(answers: Iterable[Written]) -> dict[str, Any]:

@@ -132,12 +132,13 @@ def open_entrants(entries: Entries, tasks: Sequence[Task], settings: ChatSetting
     runs = {name: run_behind(name) for name, is_file in entries if not is_file}
     if not runs and (unused := sorted(settings.model_fields_set & _SAMPLING_KEYS)):
         raise InputError(f"{', '.join(unused)} cannot change samples that are already written. Remove it.")
+    prompt_keys = settings.prompt_keys()
 
     def prompt_for(name: str) -> PromptConfig:
         # A model with no recipe is prompted like the run beside it, or wording would pass for training.
         run = runs[name] or next(filter(None, runs.values()), None)
         own = (saved_recipe(run).get("prompt") or {}) if run else {}
-        return apply_overrides(PromptConfig, own | settings.prompt.model_dump(exclude_unset=True), ())
+        return apply_overrides(PromptConfig, own | prompt_keys, ())
 
     return [
         FileEntrant(name, tasks) if is_file else ModelEntrant(name, prompt_for(name), settings)

@@ -6,7 +6,8 @@ import numpy as np
 
 from redink.evaluation.stats import Interval, Z
 
-_PRIOR_SD = 4.0  # of both coefficients: weak, and enough to keep them finite when one side always wins
+# Of a and b, to keep them finite when one side always wins. A tight one on b would credit length to a.
+_PRIOR_SD = np.array([4.0, 100.0])
 
 
 def length_controlled(
@@ -23,7 +24,7 @@ def length_controlled(
     fit = np.zeros(2)
     for _ in range(100):  # Newton's method
         chance = _logistic(columns @ fit)
-        curvature = (columns.T * weight * chance * (1 - chance)) @ columns + np.eye(2) / _PRIOR_SD**2
+        curvature = (columns.T * weight * chance * (1 - chance)) @ columns + np.diag(_PRIOR_SD**-2)
         step = np.linalg.solve(curvature, columns.T @ (weight * (won - chance)) - fit / _PRIOR_SD**2)
         fit += step / max(1.0, float(np.abs(step).max()))
         if np.abs(step).max() < 1e-10:
