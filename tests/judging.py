@@ -50,6 +50,11 @@ def endpoint(reply):
             server.shutdown()
 
 
+def ended(text, reason):
+    """A reply with this `finish_reason`."""
+    return json.dumps({"choices": [{"message": {"content": text}, "finish_reason": reason}]}).encode()
+
+
 def prefers_good(question):
     """A judge for redink's own prompt, which counts the word "good" in each reply."""
     a, b = (text.count("good") for text in re.findall(r"<reply_[AB]>(.*?)</reply_", question, re.DOTALL))

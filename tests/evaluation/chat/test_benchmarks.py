@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 from commands import read, redink, write
-from judging import endpoint, prefers_good
+from judging import ended, endpoint, prefers_good
 
 import redink as package
 from redink.evaluation.chat import alpaca_eval, mt_bench, safety
+from redink.evaluation.chat.folder import CUT_OFF
 from redink.evaluation.chat.local import LocalModel
 
 TEMPLATES = {
@@ -101,6 +102,11 @@ def test_mt_bench_asks_the_second_turn_after_the_models_own_first(bench, tiny_mo
         ('It says "Rating: [[10]]".\nRating: [[N/A]]', None),
         ("It returns [[2]].\nRating: [[7/10]]", None),
         ("It returns [[1]].\n**Rating**: 8", None),
+        ("It returns [[1]].\nI give it 8 out of 10.", None),
+        ("It returns [[1]].\nOverall 8/10", None),
+        (f"The function returns [[1]], which is{CUT_OFF}", None),
+        (f"Rating: [[1{CUT_OFF}", None),
+        (f"Fine. Rating: [[10]]{CUT_OFF}", 10),
     ],
 )
 def test_a_rating_is_read_only_where_it_is_beyond_doubt(reply, rating):
@@ -146,7 +152,7 @@ def test_alpaca_eval_asks_in_the_datas_words_if_it_has_them(tmp_path):
     prompt = "<|im_start|>system\nPick.\n<|im_end|>\n"
     prompt += "<|im_start|>user\n{ {instruction} }|{output_1}|{output_2}\n<|im_end|>"
     (tmp_path / "data" / alpaca_eval.PROMPT).write_text(prompt)
-    choices = {"good|bad": "m", "bad|good": ' "M"\n'}
+    choices = {"good|bad": ended("m", "length"), "bad|good": ' "M"\n'}
     with endpoint(lambda question: choices.get(question.partition("|")[2], "M is a letter")) as server:
         [theirs] = redink(*arguments, f"judge.url={server.url}", "--json").records
     assert (theirs["judge"]["prompt"], theirs["win"], theirs["unparsed"]) == ("alpaca-eval", 2 / 3, 1)

@@ -9,6 +9,7 @@ from tiny import save_tiny_model
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import redink as package
+from redink.evaluation.chat.folder import CUT_OFF
 from redink.evaluation.chat.judges import fill
 from redink.evaluation.chat.local import LocalModel
 from redink.evaluation.chat.pairwise import OWN_BALLOT
@@ -56,6 +57,9 @@ def test_a_reply_with_no_verdict_in_either_order_is_counted_and_is_in_no_rate(tm
         ("[[A]] if reply A is better, [[B]] if reply B is better, or [[C]] if neither is.", None),
         ("[[A]] if reply A is better,", None),
         ("Reply B ends in [[B]], which I ignore.\n[[tie]]", None),
+        (f"Reply B ends by asking for [[B]], but{CUT_OFF}", None),
+        (f"Reply B asks for [[B]].\nOn the other hand{CUT_OFF}", None),
+        (f"A is right.\n**[[A]]**{CUT_OFF}", "first"),
         ("A", None),
         ("", None),
     ],
@@ -99,6 +103,7 @@ def test_a_local_language_model_that_babbles_gives_no_rates(tmp_path, tiny_model
     [result] = redink(*arguments, "judge.max_tokens=4", "--json").records
     assert result["judge"]["kind"] == "language model"
     assert (result["win"], result["win_rate"], result["unparsed"], result["rejected"]) == (None, None, 1, 1)
+    assert read(Path(result["out"], "results.jsonl"))[0]["reply_a_first"].endswith(CUT_OFF)
     assert "1 with no verdict" in redink(*arguments, "judge.max_tokens=4").out
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from commands import read, redink
-from judging import Failure, endpoint, prefers_good, write_contest
+from judging import Failure, ended, endpoint, prefers_good, write_contest
 
 import redink as package
 
@@ -62,6 +62,27 @@ def test_when_retries_run_out_the_same_command_goes_on_from_the_saved_judgements
         assert len(server.requests) == 5 + 4 + 6
 
 
+@pytest.mark.parametrize(
+    ("failure", "advice"),
+    [
+        (Failure(429, "None left.", "insufficient_quota"), "Raise the account's quota"),
+        (Failure(429, "Daily limit.", headers=[("Retry-After", "3600")]), "a wait of 60 minutes"),
+    ],
+)
+def test_a_limit_that_no_short_wait_ends_stops_the_command_at_once(ask, failure, advice):
+    with endpoint(lambda question: failure) as server:
+        stopped = ask(server.url, "judge.concurrency=1")
+    assert (stopped.code, len(server.requests), advice in stopped.err) == (1, 1, True)
+
+
+def test_with_no_key_no_authorization_is_sent(ask, monkeypatch):
+    with endpoint(prefers_good) as server:
+        ask(server.url, "out=unset")
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        ask(server.url, "judge.key_env=null", "out=withheld")
+    assert server.keys == [None] * 12
+
+
 def test_requests_run_side_by_side(ask):
     together = threading.Barrier(3, timeout=30)
 
@@ -73,22 +94,29 @@ def test_requests_run_side_by_side(ask):
         assert ask(server.url, "judge.concurrency=3", "judge.retries=0").records[0]["win"] == 1.0
 
 
-def test_a_pair_that_is_too_long_for_the_server_is_counted_and_the_rest_go_on(ask):
-    too_long = Failure(400, "The limit is 8192 tokens.", "context_length_exceeded")
+@pytest.mark.parametrize(
+    "too_long",
+    [
+        Failure(400, "The limit is 8192 tokens.", "context_length_exceeded"),
+        Failure(400, "The prompt (length 9000) is longer than the maximum model length of 8192."),
+        Failure(422, "`inputs` tokens + `max_new_tokens` must be <= 8192."),
+        Failure(413, "Too large."),
+    ],
+)
+def test_a_pair_that_is_too_long_for_the_server_is_counted_and_the_rest_go_on(ask, too_long):
     with endpoint(lambda question: too_long if "worst" in question else prefers_good(question)) as server:
         outcome = ask(server.url)
     [result] = outcome.records
-    assert "The limit is 8192 tokens" in outcome.err
+    assert too_long.message in outcome.err
     assert (result["n"], result["rejected"], len(server.requests)) == (2, 1, 6)
 
 
-def test_a_reply_that_the_servers_filter_stopped_is_no_verdict(ask):
-    stopped = (
-        b'{"choices": [{"message": {"content": "It says [[A]], and"}, "finish_reason": "content_filter"}]}'
-    )
+@pytest.mark.parametrize(("reason", "count"), [("content_filter", "rejected"), ("length", "unparsed")])
+def test_a_reply_that_the_server_stopped_is_no_verdict(ask, reason, count):
+    stopped = ended("It says [[A]], and", reason)
     with endpoint(lambda question: stopped if "worst" in question else prefers_good(question)) as server:
         [result] = ask(server.url).records
-    assert (result["n"], result["rejected"], result["win"]) == (2, 1, 1.0)
+    assert (result["n"], result[count], result["win"]) == (2, 1, 1.0)
 
 
 def test_the_request_can_be_changed_for_servers_that_want_other_fields(ask):

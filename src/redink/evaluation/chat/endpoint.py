@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+import weakref
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
@@ -13,14 +14,18 @@ import openai
 
 from redink.data.loading import counted
 from redink.errors import InputError, RedinkError
-from redink.evaluation.chat.folder import Keep
+from redink.evaluation.chat.folder import CUT_OFF, Keep
 from redink.evaluation.chat.settings import KEY_VARIABLE, JudgeSettings
 from redink.records import Message
 from redink.terminal import note
 
 _GO_ON = "Repeat the command to go on from what was saved."
 # How servers say that this one request will never do, while others may.
-_THIS_REQUEST = re.compile(r"context.(length|size|window)|content.(filter|policy)|too.long", re.IGNORECASE)
+_THIS_REQUEST = re.compile(
+    r"context.(length|size|window)|content.(filter|policy)|too.long|maximum model length|`inputs`.*tokens",
+    re.IGNORECASE,
+)
+_LONGEST_WAIT = 120  # seconds of Retry-After that the client sits out
 _SHORTEST_KEY = 8  # a shorter one is a placeholder for a local server, and may be a word of any reply
 
 
@@ -33,13 +38,19 @@ class Endpoint:
         self._key = _api_key(settings.key_env, section)
         fields = {"temperature": 0, "max_tokens": settings.max_tokens} | settings.request
         self.fields = {name: value for name, value in fields.items() if value is not None}
+        hooks: dict[str, list[Any]] = {
+            "request": [] if self._key else [_send_no_key],
+            "response": [_give_up_without_quota],
+        }
         # The client retries 408, 409, 429 and 5xx, after the server's Retry-After or a growing, random wait.
         self._client = openai.OpenAI(
             base_url=self.url,
-            api_key=self._key or "none",
+            api_key=self._key or "none",  # the client wants one
+            http_client=openai.DefaultHttpxClient(event_hooks=hooks),
             max_retries=settings.retries,
             timeout=settings.timeout,
         )
+        weakref.finalize(self, self._client.close)
         self._turned_down: list[str] = []
         self._refuse_unreachable()
 
@@ -80,13 +91,13 @@ class Endpoint:
             completion = self._client.chat.completions.create(
                 model=self._settings.model or "", messages=messages, extra_body=self.fields
             )
-            content = completion.choices[0].message.content
-            if completion.choices[0].finish_reason == "content_filter":
+            content, ending = completion.choices[0].message.content, completion.choices[0].finish_reason
+            if ending == "content_filter":
                 self._turned_down.append(f"The content filter of {self.url} stopped the reply.")
                 return None
         except openai.APIStatusError as error:
             if error.status_code == 413 or (
-                error.status_code == 400 and _THIS_REQUEST.search(str(error.body))
+                error.status_code in (400, 422) and _THIS_REQUEST.search(str(error.body))
             ):
                 self._turned_down.append(self._said(error))
                 return None
@@ -96,7 +107,8 @@ class Endpoint:
         except (AttributeError, IndexError, TypeError, ValueError):
             problem = RedinkError(f"{self.url} sent something that is no chat completion. {_GO_ON}")
         else:
-            return self._redact(content) if isinstance(content, str) else ""
+            text = self._redact(content) if isinstance(content, str) else ""
+            return text + CUT_OFF if ending == "length" else text
         raise problem  # out here, so that no traceback carries the server's own words
 
     def _explain(self, error: openai.APIStatusError) -> RedinkError:
@@ -110,6 +122,9 @@ class Endpoint:
         said = self._said(error)
         if error.code == "insufficient_quota":
             return RedinkError(f"{said} Raise the account's quota. {_GO_ON}")
+        wait = error.response.headers.get("retry-after", "")
+        if status == 429 and wait.isdecimal() and float(wait) > _LONGEST_WAIT:
+            return RedinkError(f"{said} It asks for a wait of {float(wait) / 60:,.0f} minutes. {_GO_ON}")
         if status == 429:
             return RedinkError(f"{said} Lower {section}.concurrency or raise {section}.retries. {_GO_ON}")
         if status in (408, 409) or status >= 500:
@@ -130,6 +145,16 @@ class Endpoint:
 
     def _brief(self, message: object) -> str:
         return " ".join(self._redact(str(message)).split())[:300].rstrip(".")
+
+
+def _send_no_key(request: Any) -> None:
+    request.headers.pop("Authorization", None)
+
+
+def _give_up_without_quota(response: Any) -> None:
+    """It comes as a 429 too, but no wait ends it."""
+    if response.status_code == 429 and b'"insufficient_quota"' in response.read():
+        response.headers["x-should-retry"] = "false"
 
 
 def _base_url(url: str, section: str) -> str:

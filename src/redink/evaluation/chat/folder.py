@@ -15,6 +15,7 @@ Question = TypeVar("Question")
 Keep = Callable[[int, Any], None]  # given a question's index and its judgement, from any thread
 
 JUDGEMENTS = "judgements.jsonl"
+CUT_OFF = "\n[cut off at the limit of tokens]"  # ends the saved reply of a judge that had not finished
 
 
 class Folder(Store):

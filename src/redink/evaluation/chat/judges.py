@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from redink.config import PromptConfig
 from redink.data.chat import Prompt
 from redink.errors import InputError
-from redink.evaluation.chat.folder import Folder, in_batches
+from redink.evaluation.chat.folder import CUT_OFF, Folder, in_batches
 from redink.evaluation.chat.local import LocalModel
 from redink.evaluation.chat.settings import ChatSettings, JudgeSettings
 from redink.evaluation.sampling import weights_identity
@@ -24,7 +24,8 @@ Chat = Sequence[Message]
 Exchange = tuple[Prompt | None, str]
 
 _THOUGHT = re.compile(r"<think>.*?(</think>|\Z)|\A.*</think>", re.DOTALL)
-_TRIED = re.compile(r"\[\[|\b(rating|verdict)\**:", re.IGNORECASE)  # to give a verdict, in whatever form
+# An attempt at a verdict, in whatever form.
+_TRIED = re.compile(r"\[\[|\b(rating|verdict)\**:|\d\s*(/|out of)\s*10\b", re.IGNORECASE)
 
 
 class ClassifierJudge:
@@ -69,7 +70,7 @@ class LocalJudge:
         tasks = [Task(id=str(index), prompt=self._prompt(chat)) for index, chat in enumerate(chats)]
         fitting = list(filter(self._model.fits, tasks))
         groups = self._model.answer(fitting, range(1), temperature=0.0) if fitting else []
-        replies = {attempt.task.id: attempt.answer for [attempt] in groups}
+        replies = {one.task.id: one.answer + (CUT_OFF if one.truncated else "") for [one] in groups}
         return [replies.get(task.id) for task in tasks]
 
     def _prompt(self, chat: Chat) -> Prompt:
@@ -165,8 +166,11 @@ def find_verdict(pattern: str, reply: str | None) -> str | None:
 
     A judge may repeat its instructions, or quote an answer that awards itself a verdict.
     """
-    text = _THOUGHT.sub("", reply or "").strip()
+    reply = reply or ""
+    text = _THOUGHT.sub("", reply.removesuffix(CUT_OFF)).strip()
     last = text.rpartition("\n")[2]
+    if reply.endswith(CUT_OFF) and not re.search(rf"(?:{pattern})[\]*.]*\Z", last):
+        return None  # the judge was still reasoning, and may only have quoted a verdict
     if _TRIED.search(last) and not re.search(pattern, last):
         return None  # the judge's own verdict cannot be read, and an earlier one is not its own
     for part in (text, last):
