@@ -50,6 +50,13 @@ def sides(layout, **columns):
         (sides(lambda answer: [SYSTEM, *HISTORY, assistant(answer)], prompt=[SYSTEM]), [SYSTEM, *HISTORY]),
         (sides(lambda answer: f"{TRANSCRIPT} {answer}", prompt=TRANSCRIPT), HISTORY),
         (sides(lambda answer: f"{TRANSCRIPT} {answer}", prompt="Sky?"), HISTORY),
+        (sides(lambda answer: f"{TRANSCRIPT} {answer}", prompt="Be brief."), HISTORY),
+        (sides(lambda answer: f"{TRANSCRIPT} {answer}", prompt=[SYSTEM]), [SYSTEM, *HISTORY]),
+        (sides(lambda answer: f"Human: Sky?\n\nAssistant: {answer}", prompt=HISTORY[:2]), HISTORY),
+        (GOOD | {"chosen": "Human: Sky?\n\nAssistant: Blue."}, "Sky?"),
+        (sides(lambda answer: [*HISTORY, assistant(answer)], prompt=[user("Hi "), HISTORY[1]]), HISTORY),
+        (sides(lambda answer: [*HISTORY, assistant(answer)], prompt=[SYSTEM, *HISTORY]), [SYSTEM, *HISTORY]),
+        (sides(lambda answer: [*HISTORY, assistant(answer)], messages=[SYSTEM]), [SYSTEM, *HISTORY]),
     ],
 )
 def test_every_layout_gives_the_same_pair(tmp_path, row, prompt):
@@ -64,16 +71,27 @@ def test_every_layout_gives_the_same_pair(tmp_path, row, prompt):
 
 @pytest.mark.parametrize(
     "answer",
-    ['{"name": "Ada", "role": "admin"}', '{"role": "assistant"}', f"{TRANSCRIPT} Blue.", "Human: Hi"],
+    ['{"name": "Ada", "role": "admin"}', '{"role": "assistant"}', f"{TRANSCRIPT} Blue.", "Human: Hi", "[]"],
 )
 def test_an_answer_that_looks_like_a_conversation_stays_the_answer_to_its_prompt(tmp_path, answer):
-    [task] = load_tasks(write(tmp_path / "pairs.jsonl", GOOD | {"prompt": "Write one.", "chosen": answer}))
-    assert (task.prompt, task.data["chosen"]) == ("Write one.", answer)
+    [task] = load_tasks(write(tmp_path / "pairs.jsonl", GOOD | {"prompt": "History?", "chosen": answer}))
+    assert (task.prompt, task.data["chosen"]) == ("History?", answer)
+
+
+def test_an_answer_under_another_key_is_not_dropped_as_empty(tmp_path):
+    row = sides(lambda answer: {"role": "assistant", "text": answer}, prompt="Sky?")
+    with pytest.raises(InputError, match=r"chosen.*content"):
+        load_tasks(write(tmp_path / "pairs.jsonl", row))
 
 
 def test_pairs_that_teach_nothing_are_dropped_and_counted(tmp_path):
     rows = [
         *(GOOD | {"rejected": empty} for empty in ("", " \n", None, [], [assistant("")], [assistant(None)])),
+        *(
+            GOOD | {"chosen": [assistant("Blue.")], "rejected": json.dumps(no)}
+            for no in ([], assistant(None))
+        ),
+        GOOD | {"rejected": [{"role": "Assistant", "content": None}]},
         {"chosen": f"{TRANSCRIPT} Blue.", "rejected": "\n\nHuman: Hi"},
         {"chosen": f"{TRANSCRIPT} Blue.", "rejected": f"{TRANSCRIPT} "},
         GOOD | {"rejected": "Blue.\n"},
@@ -83,7 +101,7 @@ def test_pairs_that_teach_nothing_are_dropped_and_counted(tmp_path):
     notes = []
     assert [task.id for task in load_tasks(write(tmp_path / "pairs.jsonl", *rows), notes)] == ["kept"]
     assert [note.partition(": dropped ")[2] for note in notes] == [
-        "8 rows with an empty side.",
+        "11 rows with an empty side.",
         "1 row whose two sides are identical.",
         "1 row whose sides differ before the last answer.",
     ]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from redink import registry
-from redink.data.chat import Prompt, answer_text, read_completion, read_conversation, read_prompt
+from redink.data.chat import Prompt, answer_text, read_completion, read_conversation
 from redink.data.formats import PROMPTS, VERL
 from redink.data.rows import Row, decoded, keyword
 from redink.errors import InputError
@@ -33,7 +33,7 @@ def _may_be_answer(value: object) -> bool:
 
 
 def _read(row: Row, number: str) -> Task | Dropped:
-    own_prompt = any(row.get(name) is not None for name in ("prompt", "messages"))
+    own_prompt = _has_prompt(row)
     completion = read_conversation(row)[1] if own_prompt else row.optional_text("completion")
     has_no_side = all(row.get(name) is None for name in _SIDES)
     if own_prompt and has_no_side and (completion or not any(map(row.has, _SIDES))):
@@ -41,7 +41,7 @@ def _read(row: Row, number: str) -> Task | Dropped:
     for name in _SIDES:
         if not row.has(name):
             raise row.missing(name)
-    if any(_has_no_answer(row.get(name), own_prompt) for name in _SIDES):
+    if any(_has_no_answer(row, name) for name in _SIDES):
         return _EMPTY
     (prompt, chosen), (other_prompt, rejected) = (_read_side(row, name) for name in _SIDES)
     if not (chosen.strip() and rejected.strip()):
@@ -55,14 +55,28 @@ def _read(row: Row, number: str) -> Task | Dropped:
     return Task(id=row.id("id", "task_id") or number, prompt=prompt, data=data)
 
 
-def _has_no_answer(side: object, own_prompt: bool) -> bool:
-    last = side[-1] if isinstance(side, list) and side else side
-    if isinstance(last, dict):
-        return last.get("role") == "assistant" and not (last.get("content") or last.get("tool_calls"))
-    if isinstance(side, str) and not own_prompt:  # a transcript that stops at its first question
-        start, *parts = _SPEAKER.split(side)
-        return not start and set(parts[::2]) == {"Human"}
-    return side is None or side == []
+def _has_prompt(row: Row) -> bool:
+    return any(row.get(name) is not None for name in ("prompt", "messages"))
+
+
+def _has_no_answer(row: Row, name: str) -> bool:
+    side = row.get(name)
+    if last := _last_message(side):
+        filled = [key for key, value in last.items() if value]
+        return filled == ["role"] and keyword(str(last["role"])) == "assistant"
+    if not isinstance(side, str):
+        return side is None or side == []
+    if side.strip() == "[]":  # no messages, as a spreadsheet holds them. Beside text it is an answer
+        return any(_last_message(row.get(other)) for other in _SIDES)
+    start, *parts = _SPEAKER.split(side)  # a transcript may stop at its first question
+    return not (start or _has_prompt(row)) and set(parts[::2]) == {"Human"}
+
+
+def _last_message(side: object) -> Message | None:
+    value = decoded(side)
+    last = value[-1] if isinstance(value, list) and value else value
+    is_message = isinstance(last, dict) and "role" in last and (value is side or "content" in last)
+    return last if is_message else None
 
 
 def _read_side(row: Row, name: str) -> tuple[Prompt, str]:
@@ -72,10 +86,10 @@ def _read_side(row: Row, name: str) -> tuple[Prompt, str]:
     side = read_completion(row, name)
     if isinstance(side, str):
         turns = _dialogue(side)
-        side = turns if turns and _repeats_prompt(turns, row) else [{"role": "assistant", "content": side}]
+        side = turns if turns and _holds_its_prompt(turns, row) else [{"role": "assistant", "content": side}]
     before, answer = list(side[:-1]), answer_text(row, name, side[-1])
     if before and before[0]["role"] != "assistant":  # a whole conversation, of which `prompt` may be a copy
-        before = [*_preamble(row, before[0]), *before]
+        before = [*_preamble(row, before), *before]
         text = row.get("prompt")
         is_text = row.get("messages") is None and before == [{"role": "user", "content": text}]
         return text if is_text else before, answer  # prompt.system and prompt.template apply only to text
@@ -103,21 +117,31 @@ def _is_one_message(side: object) -> bool:
     )
 
 
-def _repeats_prompt(turns: Sequence[Message], row: Row) -> bool:
+def _holds_its_prompt(turns: Sequence[Message], row: Row) -> bool:
     """If not, the transcript is itself the answer, as to "Write a dialogue"."""
-    if not str(row.get("prompt") or "").strip():
+    sides = (_dialogue(side) if isinstance(side, str) else None for side in map(row.get, _SIDES))
+    if not _has_prompt(row) or all(side and side[0] == turns[0] for side in sides):
         return True
-    prompt = read_prompt(row)
-    texts = [prompt] if isinstance(prompt, str) else [str(message.get("content")) for message in prompt]
-    return any(turn["content"] in text for turn in turns if turn["role"] == "user" for text in texts)
+    prompt = read_conversation(row)[0]
+    if isinstance(prompt, str):
+        prompt = _dialogue(prompt) or [{"role": "user", "content": prompt}]
+    role, asked = _said(prompt[-1])
+    return role != "user" or not asked or (role, asked) in map(_said, turns)
 
 
-def _preamble(row: Row, first: Message) -> Sequence[Message]:
-    """A `prompt` of messages that leads up to a side's first question, such as a system message."""
-    if first["role"] != "user" or not (row.get("prompt") and isinstance(decoded(row.get("prompt")), list)):
+def _preamble(row: Row, turns: Sequence[Message]) -> Sequence[Message]:
+    """What the row's own messages hold before a side's `turns` begin, such as a system message."""
+    prompt = read_conversation(row)[0] if _has_prompt(row) else ""
+    if isinstance(prompt, str) or turns[0]["role"] != "user" or _said(prompt[0]) == _said(turns[0]):
         return []
-    prompt = read_prompt(row)
-    return [] if isinstance(prompt, str) or first in prompt or prompt[-1]["role"] == "user" else prompt
+    for start in range(len(prompt)):
+        if list(map(_said, prompt[start:])) == list(map(_said, turns[: len(prompt) - start])):
+            return prompt[:start]
+    return [] if prompt[-1]["role"] == "user" else prompt
+
+
+def _said(message: Message) -> tuple[str, str]:
+    return message["role"], str(message.get("content")).strip()
 
 
 def _dialogue(text: str) -> list[Message] | None:
