@@ -99,6 +99,10 @@ def test_length_control_claims_nothing_when_the_winner_is_always_longer():
     assert rate.low < 0.5 < rate.high
 
 
+def test_length_control_does_not_explain_a_clean_sweep_by_a_taste_for_brevity():
+    assert length_controlled([1] * 100, range(-200, -100), [1] * 100).mean > 0.9
+
+
 def test_length_control_finds_no_merit_where_a_judge_goes_by_length_alone():
     draws = np.random.default_rng(0)
     rates = []

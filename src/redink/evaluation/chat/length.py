@@ -6,8 +6,10 @@ import numpy as np
 
 from redink.evaluation.stats import Interval, Z
 
-# Of a and b, to keep them finite when one side always wins. A tight one on b would credit length to a.
-_PRIOR_SD = np.array([4.0, 100.0])
+_PRIOR_SD = 4.0  # of both coefficients: weak, and enough to keep them finite when one side always wins
+# Under a judge that goes mostly by length, that prior on b credits length to a. A wide one is noisier, so
+# it is taken only where it adds this much to the log-likelihood: a likelihood-ratio test at about 5%.
+_STEEP_SD, _STEEP_GAIN = 100.0, 2.0
 
 
 def length_controlled(
@@ -21,16 +23,24 @@ def length_controlled(
     """
     won, gaps, weight = (np.asarray(values, dtype=float) for values in (preferences, longer_by, weights))
     columns = np.stack([np.ones_like(gaps), np.tanh(gaps / (gaps.std() or 1.0))], axis=1)
-    fit = np.zeros(2)
+    usual, likelihood = _fit(columns, won, weight, _PRIOR_SD)
+    steep, steep_likelihood = _fit(columns, won, weight, _STEEP_SD)
+    return steep if steep_likelihood - likelihood > _STEEP_GAIN else usual
+
+
+def _fit(columns: np.ndarray, won: np.ndarray, weight: np.ndarray, slope_sd: float) -> tuple[Interval, float]:
+    """The rate at equal length, and the fit's log-likelihood."""
+    fit, precision = np.zeros(2), np.array([_PRIOR_SD, slope_sd]) ** -2
     for _ in range(100):  # Newton's method
         chance = _logistic(columns @ fit)
-        curvature = (columns.T * weight * chance * (1 - chance)) @ columns + np.diag(_PRIOR_SD**-2)
-        step = np.linalg.solve(curvature, columns.T @ (weight * (won - chance)) - fit / _PRIOR_SD**2)
+        curvature = (columns.T * weight * chance * (1 - chance)) @ columns + np.diag(precision)
+        step = np.linalg.solve(curvature, columns.T @ (weight * (won - chance)) - fit * precision)
         fit += step / max(1.0, float(np.abs(step).max()))
         if np.abs(step).max() < 1e-10:
             break
-    margin = Z * np.sqrt(np.linalg.inv(curvature)[0, 0])
-    return Interval(*map(float, _logistic(fit[0] + np.array([0, -margin, margin]))))
+    margin, logits = Z * np.sqrt(np.linalg.inv(curvature)[0, 0]), columns @ fit
+    rate = Interval(*map(float, _logistic(fit[0] + np.array([0, -margin, margin]))))
+    return rate, float(weight @ (won * logits - np.logaddexp(0, logits)))
 
 
 def _logistic(logits: np.ndarray) -> np.ndarray:
