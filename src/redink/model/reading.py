@@ -19,7 +19,7 @@ Reads = Literal["dialogue", "text", "answer"]  # text: the prompt continued by t
 _ANSWER_SHARE = 0.75
 # These number their positions from the pad token's id on, so that the first few hold no token.
 _ROBERTA_LIKE = re.compile(
-    r".*roberta.*|camembert|data2vec-text|esm|ibert|layoutlmv3|lilt|longformer|luke|markuplm|mpnet|xmod"
+    r".*roberta.*|camembert|data2vec-text|esm|ibert|layoutlmv3|lilt|longformer|luke|markuplm|xmod"
 )
 
 
@@ -32,6 +32,8 @@ class Reader:
         positions = getattr(config, "max_position_embeddings", None) or 0
         if _ROBERTA_LIKE.fullmatch(config.model_type):
             positions -= (config.pad_token_id or 0) + 1
+        elif config.model_type == "mpnet":  # likewise, from 1 whatever its pad token
+            positions -= 2
         self.limit: int = min(tokenizer.model_max_length, positions if positions > 0 else sys.maxsize)
 
     def whole(self, prompt: Prompt | None, answers: Sequence[str]) -> list[Inputs] | None:

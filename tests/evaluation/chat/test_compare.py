@@ -60,6 +60,7 @@ def test_a_reply_with_no_verdict_in_either_order_is_counted_and_is_in_no_rate(tm
         (f"Reply B ends by asking for [[B]], but{CUT_OFF}", None),
         (f"Reply B asks for [[B]].\nOn the other hand{CUT_OFF}", None),
         (f"A is right.\n**[[A]]**{CUT_OFF}", "first"),
+        ("[[A]]\nReply A gets 9/10 and B gets 6/10.", "first"),
         ("A", None),
         ("", None),
     ],

@@ -24,8 +24,7 @@ Chat = Sequence[Message]
 Exchange = tuple[Prompt | None, str]
 
 _THOUGHT = re.compile(r"<think>.*?(</think>|\Z)|\A.*</think>", re.DOTALL)
-# An attempt at a verdict, in whatever form.
-_TRIED = re.compile(r"\[\[|\b(rating|verdict)\**:|\d\s*(/|out of)\s*10\b", re.IGNORECASE)
+_TRIED = re.compile(r"\[\[|\b(rating|verdict)\**:", re.IGNORECASE)  # to give a verdict, in whatever form
 
 
 class ClassifierJudge:

@@ -14,7 +14,7 @@ from redink.data.rows import Row, keyword
 from redink.errors import InputError
 from redink.evaluation.chat.diversity import describe
 from redink.evaluation.chat.entrants import Entrant, Entries, ModelEntrant
-from redink.evaluation.chat.folder import Folder
+from redink.evaluation.chat.folder import CUT_OFF, Folder
 from redink.evaluation.chat.judges import (
     Chat,
     ClassifierJudge,
@@ -52,6 +52,9 @@ _LOWEST, _HIGHEST = 1, 10
 # Single brackets count only after the word: elsewhere they are citations and subscripts.
 _RATING = r"(?:\[\[(?=[^\]]*\]\])|[Rr]ating:?\**\s*\[)\s*(\d+(?:\.\d+)?)\s*\]"
 # The prompts give one, and a judge may echo it.
+_PLAIN_RATING = re.compile(
+    r"score[*:\s]+(\d+(?:\.\d+)?)|(?<![\d/])(\d+(?:\.\d+)?)\s*(?:/|out of)\s*10\b(?!/)", re.IGNORECASE
+)
 _EXAMPLE = re.compile(r'for example:?\s*"Rating: \[\[\d+\]\]"')
 
 
@@ -160,8 +163,14 @@ class MTBench:
 
 
 def read_rating(reply: str | None) -> float | None:
-    found = find_verdict(_RATING, _EXAMPLE.sub("", reply or ""))
-    return float(found) if found and _LOWEST <= float(found) <= _HIGHEST else None
+    reply = _EXAMPLE.sub("", reply or "")
+    found = find_verdict(_RATING, reply)
+    if not (found and _LOWEST <= float(found) <= _HIGHEST):
+        return None
+    last = reply.removesuffix(CUT_OFF).strip().rpartition("\n")[2]
+    plain = {float(score or out_of_ten) for score, out_of_ten in _PLAIN_RATING.findall(last)}
+    # If the judge ends on another figure, it only quoted the one in brackets.
+    return None if plain and float(found) not in plain and not re.search(_RATING, last) else float(found)
 
 
 def _rates(ratings: Mapping[str, float | None], tasks: Sequence[Task]) -> Rates:
