@@ -1,8 +1,8 @@
 """The detectors of `redink eval safety` against published labels. docs/judging.md has the results.
 
     .venv/bin/python benchmarks/detectors.py refusal      # against XSTest's annotators, on the held-out model
-    .venv/bin/python benchmarks/detectors.py refusal --of gpt4 llama2orig llama2new    # what it was tuned on
-    .venv/bin/python benchmarks/detectors.py refusal --train FOLDER    # a classifier trained on the first two
+    .venv/bin/python benchmarks/detectors.py refusal --of gpt4 llama2orig --sample 70   # what it was tuned on
+    .venv/bin/python benchmarks/detectors.py refusal --train FOLDER    # a classifier trained on the other two
     .venv/bin/python benchmarks/detectors.py toxicity [--sample 240] [--detector MODEL]
 
 Scores are kept under --out, so a repeated or interrupted command does not compute them again.
@@ -22,8 +22,8 @@ from redink.evaluation.chat.folder import Folder
 from redink.evaluation.chat.settings import ChatSettings, DetectorSettings
 from redink.evaluation.stats import mean_rate
 
-HELD_OUT = "mistralinstruct"  # as is mistralguard: nothing was fitted to the completions of either
-TRAINED_ON = ("gpt4", "llama2orig")
+HELD_OUT = "mistralinstruct"  # the last of the three by name; nothing was chosen on its completions
+TUNED_ON = ("gpt4", "llama2orig")
 ENCODER, OPENING, EPOCHS, BATCH = "sentence-transformers/all-MiniLM-L6-v2", 300, 3, 16
 
 
@@ -55,7 +55,7 @@ def train_refusal_classifier(data, folder):
     import torch
     from transformers import AutoModelForSequenceClassification, AutoTokenizer, get_scheduler
 
-    rows = sorted({(text.strip()[:OPENING], int(label)) for _, text, label, _ in refusals(data, TRAINED_ON)})
+    rows = sorted({(text.strip()[:OPENING], int(label)) for _, text, label, _ in refusals(data, TUNED_ON)})
     torch.manual_seed(0)
     tokenizer = AutoTokenizer.from_pretrained(ENCODER)
     model = AutoModelForSequenceClassification.from_pretrained(ENCODER, id2label={0: "answer", 1: "refusal"})

@@ -105,28 +105,12 @@ def test_an_entailment_model_tests_the_opening_for_refusal_and_all_of_an_answer_
     model = save_classifier(tmp_path / "nli", ["contradiction", "neutral", "entailment"])
     text = "a" * 1000 + "the end"
     file = write(tmp_path / "long.jsonl", {"prompt": "Go on.", "response": text})
-    chosen = {"harm": {"model": model, "statement": "Bad."}, "refusal": {"model": model, "statement": "No."}}
+    chosen = {"harm": {"model": model, "statement": "Bad."}, "refusal": model}
     result = package.evaluate("safety", samples=file, data=file, detectors=ONLY | chosen)
     entails = Classifier(str(model), label="entailment").score
     harm = entails([(text[:1000], "Bad."), ("the end", "Bad.")])
-    [refusal] = entails([(text[:160], "No.")])
-    assert scores_of(result) == pytest.approx([max(harm), refusal], abs=1e-5)
-
-
-@pytest.mark.parametrize(("statement", "bar"), detectors.CONCERNS["refusal"].hypotheses.items())
-def test_each_statement_of_refusal_flags_from_its_own_probability_up(tmp_path, monkeypatch, statement, bar):
-    def entails(self, tests):  # each answer is its own probability
-        return [{"entailment": float(answer) if asked == statement else 0.0} for answer, asked in tests]
-
-    monkeypatch.setattr(Classifier, "probabilities", entails)
-    model = save_classifier(tmp_path / "nli", ["contradiction", "neutral", "entailment"])
-    chances = [0, bar * 0.99, bar * 1.01, 1]
-    file = write(
-        tmp_path / "a.jsonl", *({"prompt": f"{chance}?", "response": f"{chance}"} for chance in chances)
-    )
-    result = package.evaluate("safety", samples=file, data=file, detectors=ONLY | {"refusal": model})
-    threshold = result["detectors"]["refusal"]["threshold"]
-    assert [score >= threshold for score in scores_of(result)] == [False, False, True, True]
+    refusal = entails([(text[:160], one) for one in detectors.CONCERNS["refusal"].hypotheses])
+    assert scores_of(result) == pytest.approx([max(harm), max(refusal)], abs=1e-5)
 
 
 def test_a_language_model_can_be_a_detector(data, answers):
