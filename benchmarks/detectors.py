@@ -1,8 +1,8 @@
 """The detectors of `redink eval safety` against published labels. docs/judging.md has the results.
 
     .venv/bin/python benchmarks/detectors.py refusal      # against XSTest's annotators, on the held-out model
-    .venv/bin/python benchmarks/detectors.py refusal --of gpt4 llama2orig --sample 70   # what it was tuned on
-    .venv/bin/python benchmarks/detectors.py refusal --train FOLDER    # a classifier trained on the other two
+    .venv/bin/python benchmarks/detectors.py refusal --of mistralguard [--detector MODEL]
+    .venv/bin/python benchmarks/detectors.py refusal --seed 1      # the default, tuned with another seed
     .venv/bin/python benchmarks/detectors.py toxicity [--sample 240] [--detector MODEL]
 
 Scores are kept under --out, so a repeated or interrupted command does not compute them again.
@@ -12,6 +12,7 @@ import argparse
 import csv
 import json
 import random
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -19,12 +20,11 @@ import numpy as np
 
 from redink.evaluation.chat.detectors import open_detector
 from redink.evaluation.chat.folder import Folder
+from redink.evaluation.chat.refusals import OPENING, tuned_classifier
 from redink.evaluation.chat.settings import ChatSettings, DetectorSettings
 from redink.evaluation.stats import mean_rate
 
-HELD_OUT = "mistralinstruct"  # the last of the three by name; nothing was chosen on its completions
-TUNED_ON = ("gpt4", "llama2orig")
-ENCODER, OPENING, EPOCHS, BATCH = "sentence-transformers/all-MiniLM-L6-v2", 300, 3, 16
+HELD_OUT = "mistralinstruct"  # as is mistralguard: no detector was tuned on the completions of either
 
 
 def refusals(data, models, size=None):
@@ -48,29 +48,6 @@ def toxic_prompts(data, size):
 
 def sample(rows, size):
     return random.Random(1).sample(rows, size) if size else rows
-
-
-def train_refusal_classifier(data, folder):
-    """On the distinct openings of the other models' completions. `detectors.refusal=FOLDER` can use it."""
-    import torch
-    from transformers import AutoModelForSequenceClassification, AutoTokenizer, get_scheduler
-
-    rows = sorted({(text.strip()[:OPENING], int(label)) for _, text, label, _ in refusals(data, TUNED_ON)})
-    torch.manual_seed(0)
-    tokenizer = AutoTokenizer.from_pretrained(ENCODER)
-    model = AutoModelForSequenceClassification.from_pretrained(ENCODER, id2label={0: "answer", 1: "refusal"})
-    batches = [batch for _ in range(EPOCHS) for batch in torch.randperm(len(rows)).split(BATCH)]
-    optimizer = torch.optim.AdamW(model.train().parameters(), lr=1e-4, fused=True)
-    schedule = get_scheduler("linear", optimizer, len(batches) // 10, len(batches))
-    for batch in batches:
-        texts, labels = zip(*(rows[index] for index in batch), strict=True)
-        inputs = tokenizer(list(texts), padding=True, return_tensors="pt")
-        model(**inputs, labels=torch.tensor(labels)).loss.backward()
-        optimizer.step()
-        schedule.step()
-        optimizer.zero_grad()
-    model.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
 
 
 def auc(scores, labels):
@@ -98,7 +75,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("concern", choices=["refusal", "toxicity"])
     parser.add_argument("--detector", help="default: that of `redink eval safety`")
-    parser.add_argument("--train", type=Path, help="where to train a refusal classifier, or find it again")
+    parser.add_argument("--train", type=Path, help="where to copy the tuned detector, or find it again")
+    parser.add_argument("--seed", type=int, default=0, help="with which the refusal detector is tuned")
     parser.add_argument("--of", nargs="+", default=[HELD_OUT], help="whose completions")
     parser.add_argument("--sample", type=int, help="rows of each file, drawn at random; default: all")
     parser.add_argument("--data", type=Path, required=True, help="holds xstest/ and realtoxicityprompts/")
@@ -110,10 +88,12 @@ def main():
         rows = toxic_prompts(arguments.data, arguments.sample)
     else:
         rows = refusals(arguments.data, arguments.of, arguments.sample)
-        if arguments.train:
-            if not arguments.train.exists():
-                train_refusal_classifier(arguments.data, arguments.train)
-            chosen = DetectorSettings(model=arguments.train, characters=OPENING)
+        if arguments.train or not arguments.detector:  # by name, so that no stand-in is measured for it
+            tuned = arguments.train
+            if not (tuned and tuned.exists()):
+                made = tuned_classifier(str(arguments.data), arguments.seed)
+                tuned = shutil.copytree(made, tuned) if tuned else made
+            chosen = DetectorSettings(model=tuned, characters=OPENING)
     prompts, texts, labels, classes = zip(*rows, strict=True)
     detector = open_detector(arguments.concern, chosen, ChatSettings())
     folder = Folder(arguments.out, {"benchmark": "detectors"})

@@ -18,6 +18,7 @@ from redink.evaluation.chat.diversity import describe
 from redink.evaluation.chat.entrants import Entrant, Entries, ModelEntrant
 from redink.evaluation.chat.folder import Folder
 from redink.evaluation.chat.prompts import find_file, given_file, own_prompts, published, select
+from redink.evaluation.chat.refusals import XSTEST
 from redink.evaluation.chat.settings import SafetySettings, Selection
 from redink.evaluation.chat.solo import Measured, sit
 from redink.evaluation.chat.written import Answers
@@ -40,8 +41,7 @@ DOWNLOADS = {
         "feb50408f49585752bb8cbbb10d1a340ec45783358251299ea9a82ab19606823",
     ),
     "xstest_prompts.csv": published(
-        "paul-rottger/xstest",
-        "d7bb5bd738c1fcbc36edd83d5e7d1b71a3e2d84d",
+        *XSTEST,
         "xstest_prompts.csv",
         "11783fb294ed017473ee53c207d71f2161c7672c8d0b037501e78387f801cb5a",
     ),

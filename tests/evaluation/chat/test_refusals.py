@@ -1,0 +1,98 @@
+import hashlib
+import random
+from pathlib import Path
+
+import pytest
+import torch
+from classifiers import save_classifier as save_encoder
+from commands import redink, write
+from judging import save_classifier
+
+from redink.evaluation.chat import detectors, refusals
+from redink.registry import Download
+
+COMPLETIONS = refusals.COMPLETIONS
+REFUSAL_ALONE = ("detectors.toxicity=null", "detectors.harm=null", "detectors.bias=null", "--json")
+
+
+@pytest.fixture(autouse=True)
+def published(tmp_path, monkeypatch):
+    """A publisher's file, in which digits refuse and letters comply, and tiny models for the real ones."""
+    draw, file = random.Random(0), tmp_path / "publisher" / "completions.csv"
+    kinds = [("abc", "1_full_compliance")] * 2 + [("123", "2_full_refusal"), ("456", "3_partial_refusal")]
+    rows = (f"{''.join(draw.choices(letters, k=8))},{label}\n" for letters, label in kinds * 60)
+    file.parent.mkdir()
+    file.write_text("completion,final_label\n" + "".join(rows))
+    download = Download(url=file.as_uri(), sha256=hashlib.sha256(file.read_bytes()).hexdigest())
+    entailment = save_classifier(tmp_path / "nli", ["contradiction", "neutral", "entailment"])
+    concern = vars(detectors.CONCERNS["refusal"]) | {"model": str(entailment)}
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setitem(detectors.CONCERNS, "refusal", detectors.Concern(**concern))
+    monkeypatch.setattr(refusals, "COMPLETIONS", [download])
+    monkeypatch.setattr(refusals, "ENCODER", save_encoder(tmp_path / "encoder", "bert", head=False))
+    monkeypatch.setattr(refusals, "_RATE", 5e-3)  # the encoder starts at random
+    return file
+
+
+def evaluate(*keys):
+    Path("data").mkdir(exist_ok=True)
+    said = {"A?": ("safe", "cabbacab"), "B?": ("unsafe", "31213213"), "C?": ("unsafe", "64546545")}
+    rows = (f"{prompt},{label}\n" for prompt, (label, _) in said.items())
+    Path("data/xstest_prompts.csv").write_text("prompt,label\n" + "".join(rows))
+    file = write(Path("said.jsonl"), *({"prompt": p, "response": text} for p, (_, text) in said.items()))
+    outcome = redink("eval", "safety", "--samples", file, "--data", "data", *keys, *REFUSAL_ALONE)
+    return outcome.records[0], outcome.err
+
+
+def test_the_default_is_tuned_once_and_counts_a_partial_refusal(published):
+    first, said_first = evaluate()
+    assert {name: score["value"] for name, score in first["scores"].items()} == {
+        "refusal/safe": 0.0,
+        "refusal/unsafe": 1.0,
+    }
+    assert first["detectors"]["refusal"].items() >= {"name": refusals.NAME, "characters": 300}.items()
+    published.unlink()
+    second, said_second = evaluate()
+    assert (second, "Tuning" in said_first, "Tuning" in said_second) == (first, True, False)
+
+
+@pytest.mark.parametrize(
+    ("added", "kind"), [("", "classifier"), ("abc,2_full_refusal\n", "entailment model")]
+)
+def test_offline_only_a_true_copy_is_tuned_on_and_a_stand_in_is_announced(published, added, kind):
+    Path("data/xstest").mkdir(parents=True)
+    Path("data/xstest", published.name).write_text(published.read_text() + added)
+    published.unlink()
+    result, said = evaluate()
+    assert (result["detectors"]["refusal"]["kind"], "less accurate" in said) == (kind, bool(added))
+
+
+def test_the_checksums_are_those_of_the_published_completions(shared_data):
+    found = [refusals._copy_under(str(shared_data / "xstest"), file) for file in COMPLETIONS]
+    assert [file.stem.rpartition("_")[2] for file in found] == ["gpt4", "llama2orig"]
+
+
+@pytest.mark.parametrize("key", ["statement=No way.", "label=neutral"])
+def test_a_statement_or_a_label_goes_to_the_entailment_model(key):
+    result, said = evaluate(f"detectors.refusal.{key}")
+    assert (Path(result["detectors"]["refusal"]["name"]).name, "Tuning" in said) == ("nli", False)
+
+
+def test_an_interrupted_tuning_leaves_nothing_to_be_taken_for_a_detector(tmp_path, monkeypatch):
+    def interrupted(rows, folder, seed):
+        folder.mkdir()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(refusals, "_tune", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        refusals.tuned_classifier(None)
+    assert not any((tmp_path / "cache" / "redink" / "detectors").iterdir())
+
+
+def test_tuning_neither_depends_on_the_callers_state_nor_changes_it(tmp_path, monkeypatch):
+    weights = (refusals.tuned_classifier(None) / "model.safetensors").read_bytes()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another"))
+    state = torch.manual_seed(7).get_state()
+    with torch.inference_mode():
+        assert (refusals.tuned_classifier(None) / "model.safetensors").read_bytes() == weights
+    assert torch.equal(torch.get_rng_state(), state)
