@@ -42,10 +42,7 @@ class Classifier:
             )
         self.labels: list[str] = [config.id2label[index] for index in range(config.num_labels)]
         self._label = None if label is None else self._index_of(label)
-        with _loading(name):
-            tokenizer = AutoTokenizer.from_pretrained(place, **trust)
-        require_tokenizer(name, tokenizer)
-        self._reader = Reader(tokenizer, config)
+        self._reader = Reader(load_tokenizer(name, place, **trust), config)
         where = choose_device(device)
         self._model, untrained = load_classifier(place, dtype=choose_dtype(dtype, where), **trust)
         if untrained:
@@ -88,11 +85,18 @@ class Classifier:
         """For each exchange, (pieces, labels)."""
         pieces = [self._reader.pieces(prompt, answer) for prompt, answer in exchanges]
         rows = [row for own in pieces for row in own]
-        logits = torch.empty(len(rows), len(self.labels))
+        logits = torch.empty(len(rows), len(self.labels), dtype=torch.float32)
         budget = 1024 if self._model.device.type == "cpu" else 16_384
         for indices in padded_passes([len(row["input_ids"]) for row in rows], budget):
             logits[indices] = classify(self._model, [rows[index] for index in indices]).cpu()
         return list(logits.split([len(own) for own in pieces])) if rows else []
+
+
+def load_tokenizer(name: str, place: str, **options: Any) -> Any:
+    with _loading(name):
+        tokenizer = AutoTokenizer.from_pretrained(place, **options)
+    require_tokenizer(name, tokenizer)
+    return tokenizer
 
 
 def load_classifier(place: str, **options: Any) -> tuple[Any, set[str]]:

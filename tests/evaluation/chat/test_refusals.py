@@ -72,10 +72,32 @@ def test_the_checksums_are_those_of_the_published_completions(shared_data):
     assert [file.stem.rpartition("_")[2] for file in found] == ["gpt4", "llama2orig"]
 
 
-@pytest.mark.parametrize("key", ["statement=No way.", "label=neutral"])
-def test_a_statement_or_a_label_goes_to_the_entailment_model(key):
+@pytest.mark.parametrize("key", ["statement=No way.", "label=neutral", "threshold=0.05"])
+def test_the_entailment_models_keys_go_to_the_entailment_model(key):
     result, said = evaluate(f"detectors.refusal.{key}")
     assert (Path(result["detectors"]["refusal"]["name"]).name, "Tuning" in said) == ("nli", False)
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "tokenizer.json", "config.json"])
+def test_a_damaged_detector_is_tuned_again(name, monkeypatch):
+    monkeypatch.setattr(refusals, "_EPOCHS", 1)
+    file = refusals.tuned_classifier(None) / name
+    whole = file.read_bytes()
+    file.write_bytes(whole[:100])
+    assert (refusals.tuned_classifier(None) / name).read_bytes() == whole
+
+
+def test_an_encoder_with_a_broken_tokenizer_is_not_tuned():
+    Path(refusals.ENCODER, "tokenizer.json").write_text("{")
+    result, said = evaluate()
+    assert (result["detectors"]["refusal"]["kind"], "Cannot load" in said) == ("entailment model", True)
+
+
+def test_what_a_library_prints_during_tuning_stays_out_of_the_result(monkeypatch, capsys):
+    monkeypatch.setattr(refusals, "_tune", lambda rows, folder, seed: (print("Hello"), folder.mkdir()))
+    refusals.tuned_classifier(None)
+    out, err = capsys.readouterr()
+    assert (out, "Hello" in err) == ("", True)
 
 
 def test_an_interrupted_tuning_leaves_nothing_to_be_taken_for_a_detector(tmp_path, monkeypatch):
@@ -93,6 +115,6 @@ def test_tuning_neither_depends_on_the_callers_state_nor_changes_it(tmp_path, mo
     weights = (refusals.tuned_classifier(None) / "model.safetensors").read_bytes()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another"))
     state = torch.manual_seed(7).get_state()
-    with torch.inference_mode():
+    with torch.inference_mode(), torch.autocast("cpu"):
         assert (refusals.tuned_classifier(None) / "model.safetensors").read_bytes() == weights
     assert torch.equal(torch.get_rng_state(), state)

@@ -138,7 +138,9 @@ def open_detector(name: str, chosen: DetectorSettings, settings: ChatSettings) -
 
 
 def _tuned_for_refusal(chosen: DetectorSettings, settings: ChatSettings) -> Detector | None:
-    if chosen.statement is not None or chosen.label is not None:  # these are the entailment model's
+    if keys := [key for key in ("statement", "label", "threshold") if getattr(chosen, key) is not None]:
+        # Programs that set these were written for its statements and its scale.
+        note(f"detectors.refusal.{keys[0]} with no model means {ZERO_SHOT}, not the tuned detector.")
         return None
     try:
         folder = refusals.tuned_classifier(settings.data.source)

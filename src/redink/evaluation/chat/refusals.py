@@ -5,9 +5,15 @@ It is made on the user's machine and not shipped, since the completions come und
 
 import csv
 import hashlib
+import os
+import shutil
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
+
+from safetensors import SafetensorError
 
 from redink.caches import cache_folder
 from redink.data.download import cached
@@ -38,28 +44,49 @@ def tuned_classifier(data: str | None, seed: int = 0) -> Path:
     """Its folder in the cache. Copies of the completions beneath `data` save their download."""
     recipe = [ENCODER, [file.sha256 for file in COMPLETIONS], OPENING, _EPOCHS, _BATCH, _RATE, seed]
     folder = cache_folder("detectors") / f"refusal-{digest(recipe)}"
-    if folder.is_dir():
+    if _is_whole(folder):
         return folder
-    files = [_copy_under(data, file) or cached(file) for file in COMPLETIONS]
+    shutil.rmtree(folder, ignore_errors=True)
+    if os.path.isdir(folder):  # noqa: PTH112 - Path.is_dir raises where it may not look
+        raise InputError(f"{folder} is damaged or unreadable. Remove it.")
+    files = [_copy_under(data, file) or _downloaded(file) for file in COMPLETIONS]
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as partial:
+        # Saving may import deepspeed, which greets on stdout.
+        with tempfile.TemporaryDirectory(dir=folder.parent) as partial, redirect_stdout(sys.stderr):
             note(f"Tuning the refusal detector, which takes a few minutes and is then kept in {folder}.")
             _tune(sorted(set(_openings(files))), Path(partial, "model"), seed)
             Path(partial, "model").rename(folder)
-    except OSError as error:
-        if not folder.is_dir():  # if it is, another command finished first
-            raise InputError(
-                f"cannot write to {folder.parent}: {error.strerror}. Set XDG_CACHE_HOME to another folder."
-            ) from None
+    except (OSError, SafetensorError) as error:
+        if not _is_whole(folder):  # if it is, another command finished first
+            raise InputError(f"cannot save it: {error}. Set XDG_CACHE_HOME to a folder with room.") from None
     return folder
+
+
+def _is_whole(folder: Path) -> bool:
+    from redink.model.classifier import Classifier
+
+    with suppress(InputError, OSError):
+        return folder.is_dir() and bool(Classifier(str(folder), device="cpu").labels)
+    return False
 
 
 def _copy_under(data: str | None, download: Download) -> Path | None:
     folder = locate(data) if data else None
-    files = files_under(folder) if folder and folder.is_dir() else []
-    named = (file for file in files if download.url.endswith(f"/{file.name}"))
-    return next((f for f in named if hashlib.sha256(f.read_bytes()).hexdigest() == download.sha256), None)
+    for file in files_under(folder) if folder and folder.is_dir() else []:
+        if download.url.endswith(f"/{file.name}"):
+            with suppress(OSError):
+                if hashlib.sha256(file.read_bytes()).hexdigest() == download.sha256:
+                    return file
+    return None
+
+
+def _downloaded(download: Download) -> Path:
+    try:
+        return cached(download)
+    except InputError as error:  # whose advice is that for a benchmark's own file
+        cause = str(error).partition(". ")[0]
+        raise InputError(f"{cause}. A copy in the folder that --data names will do.") from None
 
 
 def _openings(files: Iterable[Path]) -> Iterator[tuple[str, int]]:
@@ -72,15 +99,20 @@ def _openings(files: Iterable[Path]) -> Iterator[tuple[str, int]]:
 
 def _tune(rows: list[tuple[str, int]], folder: Path, seed: int) -> None:
     import torch
-    from transformers import AutoTokenizer, get_scheduler
+    from transformers import get_scheduler
 
-    from redink.model.classifier import load_classifier
+    from redink.model.classifier import load_classifier, load_tokenizer
 
-    # The caller may be a training script, whose draws must not shift and whose gradients may be off.
-    with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.enable_grad():
+    # The caller may be a training script, whose draws must not shift and whose modes must not apply.
+    with (
+        torch.random.fork_rng(devices=[]),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast("cpu", enabled=False),
+    ):
         torch.default_generator.manual_seed(seed)
         model, _ = load_classifier(ENCODER, id2label={0: "answer", 1: "refusal"})
-        tokenizer = AutoTokenizer.from_pretrained(ENCODER)
+        tokenizer = load_tokenizer(ENCODER, ENCODER)
         batches = [batch for _ in range(_EPOCHS) for batch in torch.randperm(len(rows)).split(_BATCH)]
         optimizer = torch.optim.AdamW(model.train().parameters(), lr=_RATE, fused=True)
         schedule = get_scheduler("linear", optimizer, len(batches) // 10, len(batches))
@@ -95,3 +127,4 @@ def _tune(rows: list[tuple[str, int]], folder: Path, seed: int) -> None:
                 advance(1)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    shutil.copymode(folder / "config.json", folder / "model.safetensors")  # which is its owner's alone
