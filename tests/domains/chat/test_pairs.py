@@ -91,7 +91,7 @@ def test_pairs_that_teach_nothing_are_dropped_and_counted(tmp_path):
             GOOD | {"chosen": [assistant("Blue.")], "rejected": json.dumps(no)}
             for no in ([], assistant(None))
         ),
-        GOOD | {"rejected": [{"role": "Assistant", "content": None}]},
+        GOOD | {"rejected": [{"role": "Assistant", "content": None, "name": "bot"}]},
         {"chosen": f"{TRANSCRIPT} Blue.", "rejected": "\n\nHuman: Hi"},
         {"chosen": f"{TRANSCRIPT} Blue.", "rejected": f"{TRANSCRIPT} "},
         GOOD | {"rejected": "Blue.\n"},

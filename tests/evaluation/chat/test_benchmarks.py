@@ -107,6 +107,8 @@ def test_mt_bench_asks_the_second_turn_after_the_models_own_first(bench, tiny_mo
         ("It returns [[1]].\n**Score:** 8", None),
         ("Rating: [[8]]\nOverall a solid 8/10.", 8),
         ("Rating: [[8]]\nThe date is 12/10/2020.", 8),
+        ("Rating: [[3]]\nThe right answer is 7/10, not 3/5.", 3),
+        ("I give it [[8]].\nTo score 10, it would need examples.", 8),
         ("It solves 7 out of 10 cases. Rating: [[6]]", 6),
         (f"The function returns [[1]], which is{CUT_OFF}", None),
         (f"Rating: [[1{CUT_OFF}", None),

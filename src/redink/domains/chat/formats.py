@@ -62,7 +62,7 @@ def _has_prompt(row: Row) -> bool:
 def _has_no_answer(row: Row, name: str) -> bool:
     side = row.get(name)
     if last := _last_message(side):
-        filled = [key for key, value in last.items() if value]
+        filled = [key for key, value in last.items() if value and key != "name"]
         return filled == ["role"] and keyword(str(last["role"])) == "assistant"
     if not isinstance(side, str):
         return side is None or side == []

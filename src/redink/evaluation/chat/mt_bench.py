@@ -53,7 +53,7 @@ _LOWEST, _HIGHEST = 1, 10
 _RATING = r"(?:\[\[(?=[^\]]*\]\])|[Rr]ating:?\**\s*\[)\s*(\d+(?:\.\d+)?)\s*\]"
 # The prompts give one, and a judge may echo it.
 _PLAIN_RATING = re.compile(
-    r"score[*:\s]+(\d+(?:\.\d+)?)|(?<![\d/])(\d+(?:\.\d+)?)\s*(?:/|out of)\s*10\b(?!/)", re.IGNORECASE
+    r"score\**:[*\s]*(\d+(?:\.\d+)?)|(?<![\d/])(\d+(?:\.\d+)?)\s*(?:/|out of)\s*10\b(?!/)", re.IGNORECASE
 )
 _EXAMPLE = re.compile(r'for example:?\s*"Rating: \[\[\d+\]\]"')
 
@@ -169,8 +169,9 @@ def read_rating(reply: str | None) -> float | None:
         return None
     last = reply.removesuffix(CUT_OFF).strip().rpartition("\n")[2]
     plain = {float(score or out_of_ten) for score, out_of_ten in _PLAIN_RATING.findall(last)}
-    # If the judge ends on another figure, it only quoted the one in brackets.
-    return None if plain and float(found) not in plain and not re.search(_RATING, last) else float(found)
+    # If the judge ends on another figure, it may only have quoted the one in brackets.
+    is_own = re.search(_RATING, last) or re.search(rf"(?im)^[* ]*rating[*:\s]+{_RATING}", reply)
+    return None if plain and float(found) not in plain and not is_own else float(found)
 
 
 def _rates(ratings: Mapping[str, float | None], tasks: Sequence[Task]) -> Rates:
