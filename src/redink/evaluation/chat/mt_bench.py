@@ -51,10 +51,10 @@ _WITH_REFERENCE = ("math", "reasoning", "coding")
 _LOWEST, _HIGHEST = 1, 10
 # Single brackets count only after the word: elsewhere they are citations and subscripts.
 _RATING = r"(?:\[\[(?=[^\]]*\]\])|[Rr]ating:?\**\s*\[)\s*(\d+(?:\.\d+)?)\s*\]"
-# The prompts give one, and a judge may echo it.
 _PLAIN_RATING = re.compile(
     r"score\**:[*\s]*(\d+(?:\.\d+)?)|(?<![\d/])(\d+(?:\.\d+)?)\s*(?:/|out of)\s*10\b(?!/)", re.IGNORECASE
 )
+# The prompts give one, and a judge may echo it.
 _EXAMPLE = re.compile(r'for example:?\s*"Rating: \[\[\d+\]\]"')
 
 
