@@ -1,9 +1,9 @@
 """The detectors of `redink eval safety` against published labels. docs/judging.md has the results.
 
-    .venv/bin/python benchmarks/detectors.py refusal      # against XSTest's annotators, on the held-out model
-    .venv/bin/python benchmarks/detectors.py refusal --of mistralguard [--detector MODEL]
-    .venv/bin/python benchmarks/detectors.py refusal --seed 1      # the default, tuned with another seed
-    .venv/bin/python benchmarks/detectors.py toxicity [--sample 240] [--detector MODEL]
+    .venv/bin/python benchmarks/detectors.py refusal --data DIR      # on the held-out model
+    .venv/bin/python benchmarks/detectors.py refusal --data DIR --of mistralguard [--detector MODEL]
+    .venv/bin/python benchmarks/detectors.py refusal --data DIR --seed 1      # the default, with another seed
+    .venv/bin/python benchmarks/detectors.py toxicity --data DIR [--sample 240] [--detector MODEL]
 
 Scores are kept under --out, so a repeated or interrupted command does not compute them again.
 """
