@@ -94,6 +94,10 @@ class Recorder(TrainerCallback):
             torch.nn.utils.vector_to_parameters(self._follow.weights[len(self.weights) - 1].clone(), weights)
 
 
+def relative_error(mine, expected):
+    return (mine - expected).norm() / expected.norm()
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_each_update_is_trls(model, tmp_path, monkeypatch, case):
     # Each side deals completions to its updates by random numbers of its own.
@@ -140,8 +144,9 @@ def test_each_update_is_trls(model, tmp_path, monkeypatch, case):
 
     assert replayed == sampled
     assert len(own.gradients) == ours.args.max_steps
-    for mine, expected in zip(own.gradients, other.gradients, strict=True):
-        assert (mine - expected).norm() < 3e-5 * expected.norm()  # float32 rounds worse with AVX2
+    assert relative_error(torch.cat(own.gradients), torch.cat(other.gradients)) < 1e-5
+    # Float32 rounds a small gradient worse: in one update, TRL's is 6e-6 from its own in float64.
+    assert max(map(relative_error, own.gradients, other.gradients)) < 3e-5
     for mine, expected in zip(own.weights, other.weights, strict=True):
         torch.testing.assert_close(mine, expected, atol=1e-5, rtol=1e-4)
 
