@@ -256,7 +256,7 @@ class GivenModel:
     def rounds(self, parameters: Mapping[str, Tensor]) -> bool:
         """Whether it holds any of them in fewer bits than they train in."""
         own = self.weights()
-        return any(own[plain_name(name)].dtype != torch.float32 for name in parameters)
+        return any(own[plain_name(name)].element_size() < 4 for name in parameters)
 
     def share(self, parameters: Mapping[str, Tensor], run: RunFolder) -> None:
         """Have `parameters` train in its memory, where it has their dtype and device."""
