@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import trl
+from datasets import Dataset
 from peft import LoraConfig, get_peft_model
 from tiny import save_tiny_model
 from transformers import AutoModelForCausalLM, HfArgumentParser
@@ -142,6 +143,10 @@ def test_any_other_is_refused_by_name_and_the_manual_lists_it(request):
         ({"eval_strategy": "steps"}, "no eval_dataset"),
         ({"per_device_train_batch_size": 16}, "has 1 rows"),
         ({"lr_scheduler_type": "cosine_with_min_lr"}, "min_lr"),
+        ({"generation_kwargs": {"min_new_tokens": 2}}, "min_new_tokens"),
+        ({"temperature": 0}, "for 'temperature'"),
+        ({"learning_rate": -1}, "for 'learning_rate'"),
+        ({"max_prompt_length": 1}, "Raise max_prompt_length, lower max_completion_length"),
     ],
 )
 def test_a_value_that_cannot_be_honoured_is_named(model, tmp_path, keys, words):
@@ -167,7 +172,7 @@ def test_nothing_is_ignored_that_comes_by_another_way(model, tmp_path):
     for name in ("compute_loss", "_generate_and_score_completions", "_get_train_sampler"):
         with pytest.raises(InputError, match=name):
             type("Mine", (GRPOTrainer,), {name: print})
-    for name, value in (("training_step", print), ("beta", 0.1)):
+    for name, value in (("training_step", print), ("beta", 0.1), ("optimizer", 1), ("data_collator", print)):
         with pytest.raises(InputError, match=name):
             setattr(trainer, name, value)
     with pytest.raises(InputError, match="router_aux_loss_coef=0"):
@@ -177,6 +182,32 @@ def test_nothing_is_ignored_that_comes_by_another_way(model, tmp_path):
     args.sync_ref_model = True
     with pytest.raises(InputError, match="sync_ref_model"):
         GRPOTrainer(model, reward, args)
+
+
+def test_arguments_that_a_script_changes_afterwards_are_checked_again(model, tmp_path):
+    def changed(name, value):
+        trainer = GRPOTrainer(model, reward, GRPOConfig(str(tmp_path)), ROWS)
+        setattr(trainer.args, name, value)
+        return trainer.recipe
+
+    assert changed("scale_rewards", True)["loss"]["options"]["scale_rewards"] == "group"
+    for name, value in (("per_device_train_batch_size", 4), ("num_generations", 3)):
+        with pytest.raises(InputError, match=name):
+            changed(name, value)
+
+
+def test_the_trainers_settings_read_as_trls_do(tiny_model, tmp_path):
+    keys = {"output_dir": str(tmp_path), "use_cpu": True, "bf16": False, "epsilon": 0.3, "temperature": 0.5}
+    ours, theirs = (
+        library.GRPOTrainer(str(tiny_model), reward, library.GRPOConfig(**keys), Dataset.from_list(ROWS))
+        for library in (redink.trl, trl)
+    )
+    names = {name for name in redink.trl.trainer._TRL_SETTINGS if hasattr(ours, name)}
+    assert {"beta", "epsilon_low", "epsilon_high", "num_generations", "temperature"} < names
+    assert {n: getattr(ours, n) for n in names} == {n: getattr(theirs, n) for n in names}
+    assert ours.get_num_trainable_parameters() == theirs.get_num_trainable_parameters()
+    with pytest.raises(AttributeError, match=r"no 'generation_config'\. docs"):
+        ours.generation_config.temperature = 1
 
 
 def test_a_subclass_is_parsed_from_the_command_line():

@@ -251,6 +251,49 @@ def test_a_mixin_or_a_subclass_cannot_change_trls_loop_unseen(tiny_model, tmp_pa
         trainer.beta = 0.1
 
 
+def test_a_subclass_adds_to_every_checkpoint(tiny_model, tmp_path):
+    class Own(GRPOTrainer):
+        def save_model(self, output_dir=None, _internal_call=False):
+            super().save_model(output_dir, _internal_call)
+            Path(output_dir, "mine.txt").touch()
+
+    args = GRPOConfig(str(tmp_path), max_steps=1, max_completion_length=2)
+    Own(tiny_model, variety, args, ROWS).train(None, trial=None, ignore_keys_for_eval=None)
+    assert {"mine.txt", "model.safetensors"} < {path.name for path in (tmp_path / "checkpoint-1").iterdir()}
+
+
+def test_a_callback_cannot_change_the_update_unseen(make):
+    changes = {
+        "optimizer's lr": lambda _: trainer.optimizer.param_groups[0].update(lr=0.0),
+        "max_grad_norm": lambda _: setattr(trainer.args, "max_grad_norm", 0.1),
+    }
+    for words, change in changes.items():
+        trainer = make(max_steps=2, callbacks=[At(1, change)])
+        with pytest.raises(InputError, match=words):
+            trainer.train()
+        assert trainer.state.global_step == 1
+
+
+def test_generation_kwargs_may_name_the_tokens_that_end_a_completion(make, tiny_model):
+    plain = {"eos_token_id": 1, "bos_token_id": 0, "min_new_tokens": 0, "bad_words_ids": None}
+    assert make(generation_kwargs=plain, max_steps=1).train().global_step == 1
+    trainer = make(generation_kwargs={"eos_token_id": list(range(1, 200))}, max_steps=1)
+    for call in (trainer.train, trainer.evaluate):
+        with pytest.raises(InputError, match=r"end at \[1\]"):
+            call()
+    trainer.model.generation_config.eos_token_id = list(range(1, 200))  # as the message advises
+    trainer.train()
+    written = [episode["tokens"] for episode in lines(trainer.run / "episodes/step-000001.jsonl")]
+    assert not any(0 < token < 200 for tokens in written for token in tokens[:-1])
+
+
+def test_a_reward_that_gives_no_list_and_rows_that_are_splits_are_explained(make):
+    with pytest.raises(RedinkError, match="did not return a list of"):
+        make(lambda completions: 0, max_steps=1).train()
+    with pytest.raises(InputError, match=r"one split.*'train'"):
+        make(rows={"train": ROWS}).train()
+
+
 def test_a_folder_that_cannot_be_resumed_is_explained(make, tiny_model):
     for place, words in ((True, "no checkpoint to resume"), (tiny_model, "not a whole checkpoint")):
         with pytest.raises(InputError, match=words):

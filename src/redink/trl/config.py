@@ -136,8 +136,6 @@ class GRPOConfig(TrainingArguments):
         self.warmup_steps: float = self.warmup_steps or self.warmup_ratio or 0
         super().__post_init__()
 
-        names: dict[object, str] = {True: "group", False: "none"}
-        self.scale_rewards = names.get(self.scale_rewards, self.scale_rewards)
         if self.loss_type == "cispo" and self.epsilon_high is None:
             self.epsilon_high = 5.0
         if self.generation_batch_size and self.steps_per_generation:
@@ -146,12 +144,25 @@ class GRPOConfig(TrainingArguments):
         if self.generation_batch_size is None:
             micro_batches = self.steps_per_generation or self.gradient_accumulation_steps
             self.generation_batch_size = micro * micro_batches
-        self.steps_per_generation, rest = divmod(self.generation_batch_size, micro)
+        self.steps_per_generation = self.generation_batch_size // micro
+        self.settle()
+
+    def settle(self) -> None:
+        """Also called before training, since a script may have changed the arguments."""
+        refuse_unsupported(self, GRPOConfig)
+        names: dict[object, str] = {True: "group", False: "none"}
+        self.scale_rewards = names.get(self.scale_rewards, self.scale_rewards)
+        size, micro = self.generation_batch_size or 0, self.per_device_train_batch_size * launched_processes()
         if self.num_generations < 2:
             raise InputError("GRPO compares the completions of one prompt. Set num_generations to 2 or more.")
-        if rest or self.generation_batch_size % self.num_generations:
+        if size % micro or size % self.num_generations:
             raise InputError(
-                f"generation_batch_size is {self.generation_batch_size}, and must be divisible by "
+                f"generation_batch_size is {size}, and must be divisible by "
                 f"num_generations ({self.num_generations}) and by per_device_train_batch_size times the "
                 f"processes ({micro}). By default it is the latter times gradient_accumulation_steps."
+            )
+        if size // micro != self.steps_per_generation:
+            raise InputError(
+                "per_device_train_batch_size, steps_per_generation or generation_batch_size was changed "
+                "after GRPOConfig was made, and they no longer agree. Pass the new value to GRPOConfig."
             )

@@ -19,7 +19,15 @@ from redink.learn.step import RLTrainer
 from redink.model.given import GivenModel
 from redink.trl import checkpoints
 from redink.trl.metrics import describe_completions, describe_update
+from redink.trl.recipe import require_same_ends
 from redink.trl.support import refusal
+
+# TRL reads these anew at every step. It too takes no notice of a change to `beta`, `temperature` and others.
+_READ_EACH_STEP = """
+    delta gradient_accumulation_steps max_grad_norm sapo_temperature_neg sapo_temperature_pos
+    steps_per_generation use_bias_correction_kl vespo_k_neg vespo_k_pos vespo_lambda_neg vespo_lambda_pos
+""".split()  # noqa: SIM905
+_RATES = "the optimizer's lr"
 
 
 class Flow(Controller):
@@ -31,6 +39,7 @@ class Flow(Controller):
         self._window: dict[str, list[float]] = defaultdict(list)  # since the last log
         self._last: dict[str, Any] = {}
         self._saved, self._in_epoch = owner.state.global_step, False
+        self._in_force: dict[str, Any] = {}
         self.losses: list[float] = []
         self.loop: Loop | None = None
 
@@ -43,6 +52,11 @@ class Flow(Controller):
         owner = self._owner
         owner.control = getattr(owner.callback_handler, name)(self._args, owner.state, owner.control)
 
+    def _settings(self) -> dict[str, Any]:
+        rates = [group["lr"] for group in self.trainer.optimizer.adam.param_groups]
+        own = {f"args.{name}": getattr(self._args, name) for name in _READ_EACH_STEP}
+        return own | {_RATES: rates}
+
     def begin(self, loop: Loop) -> None:
         self.loop, owner = loop, self._owner
         owner.run = loop.folder.path
@@ -51,12 +65,14 @@ class Flow(Controller):
                 "The tokenizer has tokens that the model has no embedding for, so trainer.model could not "
                 "hold what is trained. Call model.resize_token_embeddings(len(tokenizer)) first."
             )
+        require_same_ends(self._args, self.trainer.context.source.stop_ids)
         _end_where_training_does(owner.model, self.trainer.context)
         adam = owner.callback_handler.optimizer = self.trainer.optimizer.adam
         rates = SimpleNamespace(get_last_lr=lambda: [group["lr"] for group in adam.param_groups])
         owner.callback_handler.lr_scheduler = rates
         adam.register_step_pre_hook(lambda *_: self._event("on_pre_optimizer_step"))
         adam.register_step_post_hook(lambda *_: self._event("on_optimizer_step"))
+        self._in_force = self._settings()
         self._event("on_train_begin")
         if self._args.eval_on_start:
             owner.evaluate()
@@ -74,6 +90,8 @@ class Flow(Controller):
             self._in_epoch = True
             self._event("on_epoch_begin")
         self._event("on_step_begin")
+        for name in (name for name, value in self._settings().items() if value != self._in_force[name]):
+            raise refusal(f"changing {name} during training", "Set it in GRPOConfig.")
 
     def __call__(self, metrics: dict[str, Any]) -> None:
         owner, state, rollout = self._owner, self._owner.state, self.trainer.rollout
@@ -86,6 +104,7 @@ class Flow(Controller):
         for name, value in found.items():
             self._window[name].append(value)
         self._last = metrics
+        self._in_force[_RATES] = self._settings()[_RATES]  # as the schedule has set them
         self.losses.append(metrics["loss"])
 
         self._event("on_step_end")
@@ -146,8 +165,9 @@ class Flow(Controller):
         folder = self._checkpoint(step)
         if state.best_global_step == step:
             state.best_model_checkpoint = str(folder)
+        self._owner.save_model(str(folder), _internal_call=True)  # which a subclass may add to
         if state.is_world_process_zero:
-            self._owner.write_model(folder)
+            folder.mkdir(exist_ok=True)
             then = replace(state, global_step=step, epoch=step / self._epoch_steps)
             then.save_to_json(folder / checkpoints.STATE_FILE)
             checkpoints.link(folder, self.loop.folder)

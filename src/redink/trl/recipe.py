@@ -1,21 +1,57 @@
 """From GRPOConfig's arguments to a recipe's keys."""
 
 import math
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import nn
 
-from redink.core.errors import InputError
+from redink.core.errors import InputError, RedinkError
 from redink.trl import objective
 from redink.trl.config import GRPOConfig
 from redink.trl.support import refusal
 
 _NEVER = 10**9  # steps, or seconds
 _SAMPLING = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
-_PLAIN_GENERATION = {"do_sample": True, "num_beams": 1}
+_PLAIN_GENERATION = {
+    "do_sample": True,
+    **dict.fromkeys(("num_beams", "num_return_sequences", "typical_p"), 1),
+    **dict.fromkeys(("min_length", "min_new_tokens", "no_repeat_ngram_size"), 0),
+}
+_IDLE_GENERATION = ("bos_token_id", "cache_implementation", "disable_compile", "pad_token_id", "use_cache")
+_ARGUMENT_OF = {
+    **{f"rollout.{name}": name for name in _SAMPLING},
+    "rollout.max_tokens": "max_completion_length",
+    "rollout.group": "num_generations",
+    "prompt.max_tokens": "max_prompt_length",
+    "prompt.chat_template_kwargs": "chat_template_kwargs",
+    "prompt.stop": "stop_strings",
+    "kl.coef": "beta",
+    "loss.clip_low": "epsilon",
+    "loss.clip_high": "epsilon_high",
+    "loss.entropy": "entropy_coef",
+    "optim.lr": "learning_rate",
+    "optim.eps": "adam_epsilon",
+    "optim.warmup": "warmup_steps",
+    "optim.weight_decay": "weight_decay",
+    "optim.max_grad_norm": "max_grad_norm",
+    "optim.schedule": "lr_scheduler_type",
+    "optim.schedule_options": "lr_scheduler_kwargs",
+}
+
+
+@contextmanager
+def in_trls_words() -> Iterator[None]:
+    """A message that names a recipe's key names instead the argument that it came from."""
+    try:
+        yield
+    except RedinkError as error:
+        error.args = (re.sub(r"\w+\.\w+", lambda key: _ARGUMENT_OF.get(key[0], key[0]), str(error)),)
+        raise
 
 
 def count_prompts(args: GRPOConfig) -> int:
@@ -144,11 +180,24 @@ def _sampling(args: GRPOConfig) -> tuple[dict[str, Any], Any]:
             keys["max_tokens"] = value
         elif name == "stop_strings":
             stop = value
-        elif name not in ("pad_token_id", "use_cache") and (name, value) not in _PLAIN_GENERATION.items():
+        elif name == "eos_token_id":
+            continue  # which require_same_ends checks
+        elif name not in _IDLE_GENERATION and value not in (None, _PLAIN_GENERATION.get(name)):
             raise refusal(f"generation_kwargs[{name!r}]")
     if keys["max_tokens"] is None:
         raise refusal("max_completion_length=None", "Set it to a number of tokens.")
     return keys | {"top_k": max(keys["top_k"] or 0, 0), "min_p": keys["min_p"] or 0.0}, stop
+
+
+def require_same_ends(args: GRPOConfig, ends: Collection[int]) -> None:
+    """`ends` are the tokens at which the run's sampler stops."""
+    given: Any = args.generation_kwargs or {}
+    asked = given.get("eos_token_id", list(ends))
+    if set(asked if isinstance(asked, list | tuple) else [asked]) != set(ends):
+        raise refusal(
+            f"generation_kwargs['eos_token_id']={asked}",
+            f"Completions end at {sorted(ends)}. Add others to model.generation_config.eos_token_id.",
+        )
 
 
 def _dropout(model: Any) -> tuple[bool, bool]:

@@ -4,7 +4,7 @@ import inspect
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -117,12 +117,14 @@ def _in_form_of(prompt: Any, completion: Any) -> Any:
     return [{"role": "assistant", "content": completion}] if is_written_out else completion
 
 
-async def _awaited(result: Awaitable[Any]) -> list[Any]:
+async def _awaited(result: Awaitable[Any]) -> Any:
     return _without_nan(await result)
 
 
-def _without_nan(scores: Any) -> list[Any]:
+def _without_nan(scores: Any) -> Any:
     """To TRL, NaN means what None does."""
+    if isinstance(scores, str | Mapping) or not isinstance(scores, Iterable):
+        return scores  # for the verifier to explain
     return [None if hasattr(score, "__float__") and math.isnan(score) else score for score in scores]
 
 

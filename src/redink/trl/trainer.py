@@ -21,7 +21,7 @@ from transformers.integrations import get_reporting_integration_callbacks
 from transformers.trainer_utils import TrainOutput, speed_metrics
 
 from redink import training
-from redink.config import OptimConfig
+from redink.config import Config
 from redink.core.errors import InputError
 from redink.core.files import write_text
 from redink.core.run_folder import RunFolder, resolve_model
@@ -30,13 +30,14 @@ from redink.learn.optimizer import schedule_factor
 from redink.learn.step import RLTrainer
 from redink.model.given import GivenModel
 from redink.parallel.launch import deepspeed_hidden, is_main_rank
+from redink.recipes import apply_overrides
 from redink.trl import checkpoints, evaluation, prompts
 from redink.trl.config import GRPOConfig
 from redink.trl.flow import Flow
 from redink.trl.metrics import describe_completions, describe_update
-from redink.trl.recipe import count_prompts, steps_per_epoch, translate
+from redink.trl.recipe import count_prompts, in_trls_words, require_same_ends, steps_per_epoch, translate
 from redink.trl.rewards import Rewards, Tables, on_device
-from redink.trl.support import ADAMW_IN_FEWER_BITS, refusal, refuse_unsupported
+from redink.trl.support import ADAMW_IN_FEWER_BITS, refusal
 from redink.trl.tools import ScriptTools
 
 # Scripts replace these parts of TRL's trainer, as they do those of transformers', and its copies of settings.
@@ -48,6 +49,8 @@ _TRL_SETTINGS = """
     num_iterations off_policy_mask_threshold ref_model repetition_penalty reward_weights scale_rewards
     shuffle_dataset temperature top_entropy_quantile top_k top_p
 """.split()  # noqa: SIM905
+_FALLBACKS = {"epsilon_high": "epsilon", "num_generations_eval": "num_generations"}
+_TRL_OBJECTS = ("data_collator", "lr_scheduler", "optimizer", "rollout_func", "tools")
 
 
 class GRPOTrainer:
@@ -82,7 +85,7 @@ class GRPOTrainer:
         self.args = args = args or GRPOConfig(f"{Path(name).name}-GRPO")
         if not isinstance(args, GRPOConfig):
             raise InputError("`args` is not a GRPOConfig of redink.trl. Import that class from there too.")
-        refuse_unsupported(args, GRPOConfig)  # a script may have changed it since it was made
+        args.settle()
         if args.eval_strategy != "no" and eval_dataset is None:
             raise InputError("eval_strategy is set, and there is no eval_dataset.")
         self.train_dataset, self.eval_dataset = train_dataset, eval_dataset
@@ -101,7 +104,10 @@ class GRPOTrainer:
         tokenizer = getattr(self.processing_class, "tokenizer", self.processing_class)
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
         keys = self._keys(count_prompts(args))  # refuses now what training would
-        schedule_factor(OptimConfig(**keys["optim"]), 1, keys["steps"] + keys["optim"]["warmup"])
+        with in_trls_words():
+            stand_ins = {"model": "model", "data": "train_dataset"}
+            optim = apply_overrides(Config, stand_ins | {"optim": keys["optim"]}, ()).optim
+            schedule_factor(optim, 1, keys["steps"] + optim.warmup)
 
         self.state, self.control = self._new_state(), trainer_callback.TrainerControl()
         reporting = get_reporting_integration_callbacks(args.report_to)
@@ -128,7 +134,19 @@ class GRPOTrainer:
             _refuse_replacing(name)
         if name in _TRL_SETTINGS:
             raise refusal(f"setting trainer.{name}", "Set it in GRPOConfig.")
+        if name in _TRL_OBJECTS:
+            raise refusal(f"setting trainer.{name}")
         super().__setattr__(name, value)
+
+    def __getattr__(self, name: str) -> Any:
+        """TRL's copies of plain settings. A change inside any other, such as a list, would go unnoticed."""
+        if name in _TRL_SETTINGS:
+            value = getattr(self.args, name.removesuffix("_low"), None)
+            if value is None and name in _FALLBACKS:
+                value = getattr(self.args, _FALLBACKS[name])
+            if isinstance(value, int | float | str):
+                return value
+        raise AttributeError(f"redink.trl's GRPOTrainer has no {name!r}. docs/trl.md lists what it has.")
 
     def _new_state(self) -> Any:
         return trainer_callback.TrainerState(
@@ -137,7 +155,7 @@ class GRPOTrainer:
         )
 
     def _keys(self, rows: int) -> dict[str, Any]:
-        refuse_unsupported(self.args, GRPOConfig)
+        self.args.settle()
         if self.reward_funcs != self.rewards.given and not self._flow:  # a script has changed them
             self.rewards = Rewards(self, self._tables, self._tools)
         keys = translate(self.args, self.model, self.rewards.functions, rows, len(self._tools.rewards()))
@@ -165,6 +183,8 @@ class GRPOTrainer:
             rows = ({"prompt": [{"role": "user", "content": ""}]} for _ in itertools.count())
         if rows is None:
             raise InputError("There is no train_dataset.")
+        if isinstance(rows, Mapping):
+            raise InputError(f"train_dataset must be rows, such as one split. It has the keys {list(rows)}.")
         if not hasattr(rows, "__len__"):
             if args.max_steps <= 0:
                 raise InputError("train_dataset has no length. Set max_steps.")
@@ -174,7 +194,14 @@ class GRPOTrainer:
             rows = list(itertools.islice(rows, rollouts * keys["rollout"]["prompts"]))
         return self._keys(len(rows)) | self._data_keys("train_dataset", rows)
 
-    def train(self, resume_from_checkpoint: bool | str | os.PathLike[str] | None = None) -> TrainOutput:
+    def train(
+        self,
+        resume_from_checkpoint: bool | str | os.PathLike[str] | None = None,
+        trial: Any = None,
+        ignore_keys_for_eval: Any = None,
+    ) -> TrainOutput:
+        if trial is not None:
+            raise refusal("trial", "Put the trial's values in GRPOConfig.")
         args, keys, began = self.args, self.recipe, time.time()
         moves = {}
         if resume_from_checkpoint:
@@ -197,7 +224,8 @@ class GRPOTrainer:
         self.state = state
         self._flow = flow = Flow(self, epoch_steps)
         try:
-            training.train(callback=flow, **keys)
+            with in_trls_words():
+                training.train(callback=flow, **keys)
         except BaseException as error:
             if isinstance(error, InputError) and not flow.loop:  # refused, with the run as it was
                 checkpoints.move_back(moves)
@@ -231,10 +259,10 @@ class GRPOTrainer:
         start = RunFolder(self.run) if self.run and args.beta else None
         keys = self._keys(count_prompts(args)) | own | {"out": args.output_dir}
         trainer: RLTrainer
-        with (
-            nullcontext(self._flow.trainer) if self._flow else evaluation.open_trainer(keys, start) as trainer
-        ):
+        opened = nullcontext(self._flow.trainer) if self._flow else evaluation.open_trainer(keys, start)
+        with in_trls_words(), opened as trainer:
             context = trainer.context
+            require_same_ends(args, context.source.stop_ids)
             tasks = evaluation.read_tasks(own["data"], context) if self._flow else context.train_tasks
             size = args.num_generations_eval or args.num_generations
             groups, update = trainer.measure(tasks, size, self.state.global_step)
@@ -256,7 +284,9 @@ class GRPOTrainer:
             self.model.save_pretrained(os.fspath(folder))
         self.processing_class.save_pretrained(os.fspath(folder))
 
-    def save_model(self, output_dir: str | os.PathLike[str] | None = None) -> None:
+    def save_model(
+        self, output_dir: str | os.PathLike[str] | None = None, _internal_call: bool = False
+    ) -> None:
         if self.is_world_process_zero():
             self.write_model(output_dir or self.args.output_dir)
 
@@ -306,6 +336,9 @@ class GRPOTrainer:
     def end(self) -> None:
         """A script's last call, which ends the group of its processes."""
         self.accelerator.end_training()
+
+    def get_num_trainable_parameters(self) -> int:
+        return sum(weight.numel() for weight in self.model.parameters() if weight.requires_grad)
 
     def is_world_process_zero(self) -> bool:
         return is_main_rank()
