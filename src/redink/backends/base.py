@@ -76,6 +76,7 @@ class Backend:
         `add` is summed in before the result is rounded, and may be overwritten.
         """
         assert isinstance(weight, Tensor)
+        weight = weight.to(x.dtype)  # a backward pass runs outside its forward pass's autocast
         if add is None:
             return functional.linear(x, weight, bias)
         return torch.addmm(add if bias is None else add + bias, x, weight.T)
@@ -88,7 +89,7 @@ class Backend:
 
     def weight_gradient(self, left: Tensor, right: Tensor) -> Tensor:
         """`left.T @ right`, for a `left` with as few columns as an adapter's rank."""
-        return left.T @ right
+        return left.T @ right.to(left.dtype)
 
     def grouped_linear(self, x: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
         """`x[ends[e - 1] : ends[e]] @ weights[e].T` for each expert e, with no gradient. `ends` is int32."""

@@ -43,7 +43,7 @@ def _suits_bfloat16(config: Any) -> bool:
 def has_fast_bfloat16(device: torch.device) -> bool:
     """From the hardware's features and not from a timing, so that every run on a machine chooses alike."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.cuda.get_device_capability(device)[0] >= 8  # `is_bf16_supported` asks the current card
     if device.type != "cpu" or torch.backends.cpu.get_cpu_capability() != "AVX512" or not _CPUINFO.exists():
         return False
     features = set(_CPUINFO.read_text().split())

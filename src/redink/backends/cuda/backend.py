@@ -15,6 +15,7 @@ from redink.backends.drawing import Drawn
 from redink.backends.head import Head
 from redink.backends.masks import AttentionOptions, TreeMask
 from redink.backends.paged import PageTable, PrefillTable
+from redink.core.resources import is_out_of_memory
 
 
 class CudaBackend(Backend):
@@ -113,6 +114,8 @@ class CudaBackend(Backend):
             try:
                 return flex.tree_attention(query, key, value, mask, options)
             except flex.COMPILER_ERRORS as error:  # it may have to compile again after its check
+                if is_out_of_memory(error):
+                    raise
                 self.checks.give_way("tree attention", f"failed to compile ({type(error).__name__})")
         return super().tree_attention(query, key, value, mask, options)
 
