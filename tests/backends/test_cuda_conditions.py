@@ -1,19 +1,24 @@
 """What a GPU meets and a CPU does not: autocast by default, TF32, unlike cards, and memory that is full."""
 
+from contextlib import nullcontext
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch._dynamo.exc import TorchDynamoException
 from toy import disturb, make_policy
 from triton_kernels import DEVICE
 
-from redink import backends
+from redink import RedinkError, backends
 from redink.backends import Backend, devices
 from redink.backends.cuda import tree_attention as flex
 from redink.backends.cuda.backend import CudaBackend
 from redink.backends.cuda.self_check import SelfChecks, Trial
 from redink.backends.masks import AttentionOptions
+from redink.learn.parity import check_gap
 from redink.model.packing import Tree
 from redink.model.scoring import Text
+from redink.recipes import load_recipe
 
 
 @pytest.mark.parametrize("kind", [Backend, CudaBackend])
@@ -70,3 +75,14 @@ def test_tree_attention_stays_when_compiling_it_again_runs_out_of_memory(cuda_ba
     with pytest.raises(RuntimeError, match="out of memory"):
         cuda_backend.tree_attention(*states, tree.mask, AttentionOptions(1.0))
     assert not cuda_backend.checks.failures
+
+
+@pytest.mark.parametrize(
+    ("precision", "device", "stops"), [("tf32", "cuda", False), ("tf32", "cpu", True), ("ieee", "cuda", True)]
+)
+def test_the_rounding_of_tf32_does_not_stop_a_run(tiny_model, monkeypatch, precision, device, stops):
+    policy, config = make_policy(tiny_model), load_recipe({"model": str(tiny_model), "data": "unused"})
+    monkeypatch.setattr(policy, "device", torch.device(device))
+    monkeypatch.setattr(torch.backends.cuda, "matmul", SimpleNamespace(fp32_precision=precision))
+    with pytest.raises(RedinkError) if stops else nullcontext():
+        check_gap(0.02, policy, config)

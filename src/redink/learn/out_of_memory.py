@@ -37,6 +37,7 @@ def attempts(
         discard()
         _shrink(model, failed)
         gc.collect()  # a traceback's frames hold tensors, and each other
+        torch.cuda.empty_cache()  # or Triton and cuBLAS could not use what was freed
 
 
 def finish_passes(model: TrainableModel) -> None:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from redink.backends.devices import rounds_coarsely
 from redink.config import Config
 from redink.core.errors import RedinkError
 from redink.model.policy import Policy
@@ -11,7 +12,7 @@ from redink.objectives import Batch
 from redink.rollout.requests import Completion, Sampler, SamplingParams
 
 # Rounding alone gives a mean gap near 1e-5 in float32 and 0.02 in bfloat16.
-_LIMITS = {torch.float32: 0.01, torch.bfloat16: 0.2}
+_FINE_LIMIT, _COARSE_LIMIT = 0.01, 0.2
 
 
 def logprob_gap(batch: Batch) -> dict[str, Tensor]:
@@ -33,7 +34,8 @@ def probe_sampler(sampler: Sampler, policy: Policy, config: Config) -> None:
 
 
 def check_gap(gap: float, policy: Policy, config: Config) -> None:
-    limit = config.max_logprob_gap or _LIMITS[torch.bfloat16 if config.vllm else policy.dtype]
+    is_coarse = config.vllm or rounds_coarsely(policy.dtype, policy.device)
+    limit = config.max_logprob_gap or (_COARSE_LIMIT if is_coarse else _FINE_LIMIT)
     if gap <= limit:
         return
     if config.vllm:

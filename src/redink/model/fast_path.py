@@ -8,6 +8,7 @@ import torch
 
 from redink.backends import Backend
 from redink.backends.cudnn import without_cudnn_attention
+from redink.backends.devices import rounds_coarsely
 from redink.model.fusion import Fusion
 from redink.model.head import explains_logits, find_head
 from redink.model.packing import ATTENTION
@@ -38,7 +39,8 @@ def enable_fast_path(
             model.set_attn_implementation("eager")  # sdpa has no cap
         expected = PlainScorer(model).score(probe, 1.0).logprobs
         # The rounding of a 16-bit logit grows with its size.
-        tolerance = 1e-4 if model.dtype == torch.float32 else 0.015 * max(10.0, -float(expected.mean()))
+        is_coarse = rounds_coarsely(model.dtype, backend.device)
+        tolerance = 0.015 * max(10.0, -float(expected.mean())) if is_coarse else 1e-4
         try:
             if not explains_logits(find_head(model), model):
                 raise NotImplementedError("it changes its logits in a way of its own")

@@ -23,7 +23,7 @@ from redink.model.policy import Policy
 from redink.rollout.batch import DecodeBatch, Download, Plan, Unread, cache_layout, prefill
 from redink.rollout.cache import CACHE_TOKENS_PER_BUDGET_TOKEN
 from redink.rollout.capture import CaptureHistory, Graphs
-from redink.rollout.pages import Cached, Ints, PagedCache, return_memory, spare_memory
+from redink.rollout.pages import Cached, Ints, PagedCache, spare_memory
 from redink.rollout.requests import Completion, Sampler, SamplingParams, Scheduler
 
 TOKENS_PER_STEP = 8
@@ -144,9 +144,9 @@ class PagedScheduler:
         self._batch: DecodeBatch | None = None
 
     def close(self) -> None:
-        held = self.cache.size * self.cache.page_bytes
         self._reset()
-        return_memory(self._policy.device, held)
+        # Or each step's graphs would keep their pool, and a long-lived tensor could pin a block of the cache.
+        torch.cuda.empty_cache()
 
     def submit(self, completions: Sequence[Completion]) -> None:
         # In this order, a context shares the most with the one before it.

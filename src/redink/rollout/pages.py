@@ -9,7 +9,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from redink.backends.devices import total_memory
 from redink.rollout.requests import KeyValues
 
 Ints = NDArray[np.int32]
@@ -105,9 +104,3 @@ def spare_memory(device: torch.device, wanted: int) -> int:
         torch.cuda.empty_cache()
         free, _ = torch.cuda.mem_get_info(device)
     return max(free - total // 8, free // 2)
-
-
-def return_memory(device: torch.device, freed: int) -> None:
-    """PyTorch would reuse a large cache's blocks, where a tensor that lives long would pin a whole one."""
-    if (total := total_memory(device)) and freed > total // 8:
-        torch.cuda.empty_cache()
