@@ -236,7 +236,9 @@ def test_the_cache_takes_what_it_needs_or_what_is_free(policy, monkeypatch, free
         scheduler.submit([Completion(context=context, key=()) for context in CONTEXTS])
         scheduler.step()
         assert (page, scheduler.cache.size) == (2 * 2 * 2 * 8 * 4, size)
-    assert (len(free) == 1) == (size == 407)
+        assert (len(free) == 1) == (size == 407)
+        del free[1:]
+    assert len(free) == 2  # closing gives it back
 
 
 def test_it_gives_up_when_not_even_one_row_fits(policy, monkeypatch):
