@@ -307,7 +307,8 @@ def test_a_callback_stops_saves_and_evaluates_and_the_model_is_saved(make, tiny_
     trainer = make(callbacks=[At(2, act)], max_steps=9, beta=0.5, num_generations_eval=2)
     assert trainer.train().global_step == 2 and (tmp_path / "out/checkpoint-2/trainer_state.json").is_file()
     after = trainer.evaluate()
-    for name in ("eval_reward", "eval_loss"):  # the KL in the loss is still measured from the start
+    assert after["eval_kl"] > 0
+    for name in ("eval_reward", "eval_loss", "eval_kl"):  # the KL is still measured from the start
         assert logged(trainer, name) == pytest.approx([after[name]] * 2, abs=1e-6)
     assert set(trainer.evaluate({"a": ROWS.take(1)})) == {name.replace("eval_", "eval_a_") for name in after}
 

@@ -70,6 +70,19 @@ def test_a_new_objective_trains_by_its_name(tiny_model, tmp_path, monkeypatch, w
     assert halved["grad_norm"] == pytest.approx(line["grad_norm"] / 2) != 0
 
 
+def test_prepare_gets_the_old_logprobs_that_it_needs_in_a_step_of_one_update(tiny_model, tmp_path):
+    source = """
+OBJECTIVE = Objective(
+    loss=lambda batch, _: {"loss": batch.logprobs, "gap": (batch.advantages - batch.logprobs).abs()},
+    prepare=lambda batch, _: {"advantages": batch.old_logprobs},
+    needs=["old_logprobs"],
+)
+"""
+    keys = recipe(tiny_model, tmp_path, algorithm=objective_file(tmp_path, source), steps=1)
+    (line,) = untimed_metrics(redink.train(keys).path)
+    assert line["gap"] < 1e-5
+
+
 def test_its_run_resumes_exactly_and_is_read_without_running_its_file(tiny_model, tmp_path, monkeypatch):
     source = """
 def loss(batch, settings):

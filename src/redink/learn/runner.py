@@ -98,7 +98,7 @@ def _train(
         if given.rounds(model.parameters):
             context.note(
                 "The model that was passed is in 16 bits, which can round a small update away. The "
-                "checkpoints keep it."
+                f"checkpoints in {run.path} keep it."
             )
         if not context.group.sharded:
             given.share(model.parameters, run)

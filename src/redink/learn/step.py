@@ -144,15 +144,16 @@ class RLTrainer(Trainer):
 
     def _score(self, batch: Batch) -> Batch:
         """Add what the objective and the recipe need before the first update, and nothing more."""
-        config, temperature = self._config, self._collector.temperature
-        needs_reference = bool(self._kl.coef) or "reference" in self._context.objective.needs
+        config, objective, temperature = self._config, self._context.objective, self._collector.temperature
+        needs_reference = bool(self._kl.coef) or "reference" in objective.needs
         batch = self._with_frozen_logprobs(batch, temperature, reference=needs_reference)
         if self._critic:
             logprobs, values = self._split(batch).logprobs_and_values(temperature, self._critic)
             return batch.with_columns(old_logprobs=logprobs, old_values=values)
         # A step's only update computes the old log-probs itself, which saves a pass.
         has_kl_in_reward = config.kl.placement == "reward" and self._kl.coef
-        if not self._has_one_update or has_kl_in_reward or config.update.dropout:
+        prepares_from_them = objective.prepare and "old_logprobs" in objective.needs
+        if not self._has_one_update or has_kl_in_reward or prepares_from_them or config.update.dropout:
             return batch.with_columns(old_logprobs=self._split(batch).logprobs(temperature))
         return batch
 
@@ -333,7 +334,7 @@ class RLTrainer(Trainer):
     def measure(
         self, tasks: Sequence[Task], group: int, step: int
     ) -> tuple[list[list[Episode]], dict[str, float]]:
-        """Groups for held-out tasks, and the loss that an update on them would have."""
+        """Groups for held-out tasks, with the loss and any KL that an update on them would have."""
         groups = self._collector.sample(tasks, group, step)
         batch, _, _ = self._make_batch(groups, range(len(groups)))
         batch = self._score(batch)
@@ -341,7 +342,11 @@ class RLTrainer(Trainer):
         for attempt in self._attempts():
             with attempt:
                 sums, _ = self.accumulate_gradient(batch.select(trained), step)
-        return groups, to_host(sums)
+        if not batch.has("reference"):
+            return groups, to_host(sums)
+        if not batch.has("old_logprobs"):
+            batch = batch.with_columns(old_logprobs=self._split(batch).logprobs(self._collector.temperature))
+        return groups, to_host(sums) | self._measure(batch, observe=False)
 
     def state(self) -> dict[str, Any]:
         # A rollout is not saved, so a run that resumes between its updates samples its tasks again.

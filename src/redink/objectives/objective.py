@@ -41,7 +41,7 @@ class Objective:
     # return the "chosen" and "rejected" rewards. The mean of any other entry is logged under its name.
     loss: Callable[[Batch, LossSettings], Mapping[str, Tensor]]
     trainer: TrainerName = "rl"  # the step that runs it, and so the data that it learns from
-    # The columns that the loss reads. RL always has the old log-probs, which it compares with the sampler's.
+    # The columns that it reads. In RL the loss always has the old log-probs, and `prepare` if named here.
     needs: Collection[Need] = ()
     defaults: Mapping[str, Any] = field(default_factory=dict)  # by dotted recipe key
     options: Mapping[str, Any] = field(default_factory=dict)  # its own settings, which `loss.options` changes

@@ -147,7 +147,6 @@ GRPO = Objective(
     loss=loss,
     prepare=prepare,
     weigh=weigh,
-    needs=["old_logprobs"],
     options=dict.fromkeys(
         (*ARGUMENTS, "cap", "generation_prompts", "micro_batch", "reward_weights", "uncorrected_beta")
     ),
