@@ -1,6 +1,8 @@
 """YAML as recipes and overrides are read: bounded, and with no value changed by the habits of YAML 1.1."""
 
 import re
+from copy import deepcopy
+from functools import lru_cache
 from typing import Any
 
 import yaml
@@ -21,6 +23,11 @@ class OverLimit(yaml.YAMLError):
 
 def load_yaml(content: str, key: str = "") -> Any:
     """The value of the dotted `key`, or a whole recipe. Raises yaml.YAMLError."""
+    return deepcopy(_parsed(content, key))
+
+
+@lru_cache(maxsize=32)  # a command reads a run's recipe several times
+def _parsed(content: str, key: str) -> Any:
     _check_limit(content, depth=key.count("."))
     loader = _Loader(content)
     node = loader.get_single_node()

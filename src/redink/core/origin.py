@@ -1,6 +1,8 @@
 """The run that a model came from, for commands that take a run or one of its checkpoints. No torch."""
 
 from contextlib import suppress
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +39,11 @@ def hub_file(model: str, name: str, *, refresh: bool = True) -> Path | None:
 def saved_recipe(run: RunFolder) -> dict[str, Any]:
     """The keys as the run wrote them. Its data and reward files need not exist any more."""
     try:
-        return dict(yaml.safe_load(run.config_file.read_bytes()))
+        return dict(deepcopy(_parsed(run.config_file.read_bytes())))
     except (OSError, TypeError, ValueError, yaml.YAMLError):
         raise InputError(f"{run.config_file} is missing or damaged. Restore it from a copy.") from None
+
+
+@lru_cache(maxsize=8)  # a command reads a run's recipe several times
+def _parsed(content: bytes) -> Any:
+    return yaml.safe_load(content)

@@ -3,6 +3,7 @@
 import importlib
 import importlib.metadata
 import pkgutil
+from functools import cache
 
 from redink.core.errors import InputError, suggest
 from redink.core.plugins import module_at
@@ -48,8 +49,12 @@ def check_name(name: str) -> None:
 
 
 def _built_in_names() -> list[str]:
-    names = [module.name.replace("_", "-") for module in pkgutil.iter_modules(algorithms.__path__)]
-    return [*names, "dr_grpo"]  # as other trainers spell it
+    return [*_names_in(*algorithms.__path__), "dr_grpo"]  # as other trainers spell it
+
+
+@cache
+def _names_in(*folders: str) -> tuple[str, ...]:
+    return tuple(module.name.replace("_", "-") for module in pkgutil.iter_modules(folders))
 
 
 def _installed() -> dict[str, str]:
