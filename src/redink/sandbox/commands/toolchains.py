@@ -68,7 +68,7 @@ def find_toolchain(programs: Iterable[str], paths: Iterable[str] = ()) -> Toolch
     readable = {str(path.resolve()) for path in opened if os.path.exists(path)}
     listable: list[str] = []
     for hidden in (str(_REDINK), *project.task_files()):
-        if any(Path(hidden).is_relative_to(path) for path in readable):
+        if not readable.isdisjoint(map(str, (Path(hidden), *Path(hidden).parents))):
             from redink.sandbox.landlock import without  # it loads on Linux only
 
             rest, above = without(hidden, readable)
