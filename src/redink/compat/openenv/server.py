@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import signal
 import socket
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib import metadata
@@ -73,8 +74,19 @@ def serve(
         server.run([listener])
 
 
+def import_openenv() -> None:
+    """Without Gradio, which takes most of the time, for an optional web page that redink does not serve."""
+    if "gradio" not in sys.modules:
+        sys.modules["gradio"] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("openenv.core.env_server")
+        finally:
+            del sys.modules["gradio"]
+
+
 def make_server(host: Host, *, idle: float, token: str | None) -> "uvicorn.Server":
     # These take seconds to import, so they come after all that can be refused.
+    import_openenv()
     import uvicorn
     from openenv.core.env_server import create_fastapi_app, types
     from starlette.responses import JSONResponse
