@@ -1,6 +1,7 @@
 """Loading the function that a recipe names with `use:`."""
 
 import ast
+import functools
 import importlib
 import inspect
 import sys
@@ -101,24 +102,30 @@ def _is_found_again(function: Any, module: ModuleType | None, name: str) -> bool
     if module.__name__ == "__main__":  # whose settings the script will make again
         return True
     try:
-        tree = ast.parse(inspect.getsource(module))
+        settings = _settings_in(inspect.getsource(module))
     except (OSError, TypeError, SyntaxError):
         return True
+    return all(
+        type(now := getattr(module, key, value)) is type(value) and now == value for key, value in settings
+    )
+
+
+@functools.lru_cache(maxsize=16)  # a run asks several times for each function
+def _settings_in(source: str) -> tuple[tuple[str, Any], ...]:
+    tree = ast.parse(source)
     bound = Counter(n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
     counters = {
         n.target.id for n in ast.walk(tree) if isinstance(n, ast.AugAssign) and isinstance(n.target, ast.Name)
     }
     set_by_calls = {name for n in ast.walk(tree) if isinstance(n, ast.Global) for name in n.names} - counters
+    settings = []
     for node in tree.body:
         match node:
             case ast.Assign([ast.Name(key)], ast.Constant(value)) | ast.AnnAssign(
                 ast.Name(key), _, ast.Constant(value)
-            ):
-                is_setting = bound[key] == 1 or (key in set_by_calls and value is not None)
-                now = getattr(module, key, value)
-                if is_setting and not (type(now) is type(value) and now == value):
-                    return False
-    return True
+            ) if bound[key] == 1 or (key in set_by_calls and value is not None):
+                settings.append((key, value))
+    return tuple(settings)
 
 
 def _attribute(module: ModuleType, name: str) -> Any:

@@ -8,7 +8,7 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import CellType, CodeType, ModuleType
@@ -116,25 +116,28 @@ def _sources(module: ModuleType) -> list[str]:
     while waiting:
         if (path := waiting.pop()) not in trees:
             try:
-                tree = ast.parse(path.read_bytes())
+                trees[path], imports = _parsed(path.read_bytes())
             except (OSError, SyntaxError, ValueError):  # an import that is never reached
                 continue
-            trees[path] = ast.dump(tree)
-            waiting += _imported_files(tree, path)
+            waiting += _imported_files(imports, path)
     return sorted(trees.values())
 
 
-def _imported_files(tree: ast.AST, path: Path) -> Iterator[Path]:
-    for node in ast.walk(tree):
+@lru_cache(maxsize=64)  # a recipe often names several functions of one file
+def _parsed(source: bytes) -> tuple[str, tuple[ast.Import | ast.ImportFrom, ...]]:
+    tree = ast.parse(source)
+    return ast.dump(tree), tuple(n for n in ast.walk(tree) if isinstance(n, ast.Import | ast.ImportFrom))
+
+
+def _imported_files(imports: Iterable[ast.Import | ast.ImportFrom], path: Path) -> Iterator[Path]:
+    for node in imports:
         if isinstance(node, ast.Import):
             names, folders = [alias.name for alias in node.names], sys.path
-        elif isinstance(node, ast.ImportFrom):
+        else:
             names = [".".join(filter(None, (node.module, alias.name))) for alias in node.names]
             folders = (
                 [str(folder) for folder in path.parents[node.level - 1 :][:1]] if node.level else sys.path
             )
-        else:
-            continue
         for name in names:
             within = folders
             for part in name.split("."):
