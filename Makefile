@@ -8,8 +8,10 @@ INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
 quickstart: .venv/.core
 	REDINK_COMMAND='make quickstart ARGS="{}"' REDINK_ARGS='$(ARGS)' $(BIN)/redink train quickstart $(ARGS)
 
+# Compiled first, or with PYTHONDONTWRITEBYTECODE each process that a test starts would do it again.
 test: lint
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/python -m compileall -q src
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,7 +1,10 @@
 import gc
+import importlib.metadata
 import os
 import shutil
 import signal
+import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -9,6 +12,17 @@ from hypothesis import settings
 
 # Tiny models gain nothing from more threads, and lose much when the machine is busy.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # for the tests that ask for more
+os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+os.environ.setdefault("HF_DEACTIVATE_ASYNC_LOAD", "1")
+
+STARTUP = str(Path(__file__).with_name("startup"))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [STARTUP, os.environ.get("PYTHONPATH")]))
+if sys.modules.get("bitsandbytes", True) is None:  # pytest's workers start that way too
+    del sys.modules["bitsandbytes"]
+
+# Each run asks for several, and each answer takes a search of site-packages.
+importlib.metadata.version = cache(importlib.metadata.version)
 
 # Triton reads this on import. Its interpreter runs the GPU's kernels on a CPU.
 if not os.environ.get("REDINK_TEST_DEVICE", "").startswith("cuda"):
@@ -21,6 +35,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+LONGEST_FILES = ["parallel/test_processes.py", "runs/test_resume.py", "parallel/test_cluster.py"]
 
 
 @pytest.fixture(scope="session")
@@ -77,10 +92,41 @@ def cuda_backend(monkeypatch):
     assert not backend.checks.failures
 
 
-def pytest_collection_finish():
-    """What the libraries made on import lives for good, so the garbage collector need not walk it again."""
+@pytest.fixture(scope="session", autouse=True)
+def _no_waiting_for_the_disk():
+    """That shows only after a power cut. The processes that tests start and kill still wait."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)  # which refuses a bad descriptor too
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _survivors_frozen():
+    """Libraries go on being imported, and each full collection would walk them all."""
+    gc.collect()
     gc.freeze()
-    gc.set_threshold(20_000)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the libraries make on import lives for good, so the garbage collector need not walk it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
+
+
+def pytest_collection_modifyitems(items):
+    """Workers take files in this order, so none is left alone with a long one at the end."""
+    ranks = {Path(__file__).parent / name: rank for rank, name in enumerate(LONGEST_FILES)}
+    items.sort(key=lambda item: ranks.get(item.path, len(ranks)))
+
+
+def pytest_unconfigure():
+    gc.freeze()  # spares the collections at exit
 
 
 @pytest.hookimpl(wrapper=True)

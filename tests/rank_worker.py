@@ -1,6 +1,8 @@
 """Run by the tests of several processes, alone or under torchrun: each case of a file, in turn."""
 
+import gc
 import json
+import os
 import sys
 from pathlib import Path
 from unittest import mock
@@ -67,6 +69,10 @@ if __name__ == "__main__":
     zero._SETTINGS["zero_optimization"]["reduce_bucket_size"] = 1500
     LiveReport.write = lambda self: None  # which takes a third of a tiny run
     file = Path(sys.argv[1])
-    results = {name: run(case) for name, case in json.loads(file.read_text()).items()}
+    os.fsync = os.fstat  # as in the tests' own process
+    results = {}
+    for name, case in json.loads(file.read_text()).items():
+        gc.freeze()  # since DeepSpeed asks for full collections
+        results[name] = run(case)
     results["drill"] = zero_drill.run_in_group()
     torch.save(results, file.with_name(f"rank-{torch.distributed.get_rank()}.pt"))

@@ -5,12 +5,14 @@ integers. Casts and `tl.dot` are mended here; any other arithmetic must be done 
 """
 
 import importlib
+import inspect
 import os
 import pickle
 import subprocess
 import sys
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 from unittest import mock
 
@@ -45,7 +47,26 @@ def _mend_bfloat16():
     builder.create_dot = lambda self, a, b, *rest: dot(self, _widened(a), _widened(b), *rest)
 
 
+def _spare_needless_work():
+    builder = interpreter.interpreter_builder
+    # It would work out whether each integer overflows, and then drop the answer.
+    builder.options = replace(builder.options, sanitize_overflow=False)
+
+    # It would search the whole language for its built-ins at each call of a function.
+    @cache
+    def built_ins(owner):
+        return [name for name, member in inspect.getmembers(owner) if tl.core.is_builtin(member)]
+
+    def patch_built_ins(owner, *rest):
+        for name in built_ins(owner):
+            if tl.core.is_builtin(member := getattr(owner, name)):
+                interpreter._patch_attr(owner, name, member, *rest)
+
+    interpreter._patch_builtin = patch_built_ins
+
+
 _mend_bfloat16()
+_spare_needless_work()
 
 
 class Pointer(NamedTuple):

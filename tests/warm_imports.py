@@ -1,4 +1,4 @@
-"""Imported once by a fork server, so that the processes that it starts need not do this work."""
+"""Imported once before a fork, so that the processes that it makes need not do this work."""
 
 import gc
 

@@ -1,3 +1,5 @@
+from functools import cache
+
 import pytest
 import torch
 from hypothesis import assume, given
@@ -73,8 +75,13 @@ def test_where_marks_fall_and_what_they_weigh(marks, expected):
     assert marked_tokens(episode([*encode("ab"), 1], marks, opening="> "), WEIGHTS).tolist() == expected
 
 
+@cache
+def configured(overrides):
+    return with_defaults(load_recipe({"model": "m", "data": "d", "kl": {"coef": 0}}, overrides))
+
+
 def advantages(episodes, *overrides, values=None):
-    config = with_defaults(load_recipe({"model": "m", "data": "d", "kl": {"coef": 0}}, overrides))
+    config = configured(overrides)
     old_values = torch.tensor([v for e in episodes for v in (values or [0.0] * 999)[: len(e.positions)]])
     batch = with_advantages(episodes, [e.score for e in episodes], config, weights=WEIGHTS, values=old_values)
     return batch.split(batch.advantages)

@@ -61,6 +61,8 @@ def cluster():
     settings = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # which keeps it to loopback
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_enable_worker_prestart": "0",  # spare workers, which each take a second to start
+        "RAY_prestart_worker_first_driver": "0",
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
     with mock.patch.dict(os.environ, settings):
@@ -71,6 +73,7 @@ def cluster():
         # Without the head's API server, which asks cloud metadata services where it is running.
         with mock.patch("ray._private.node.Node.start_api_server"):
             node = {"num_cpus": 2, "object_store_memory": 10**8, "node_ip_address": "127.0.0.1"}
+            node |= {"no_monitor": True, "include_log_monitor": False}  # for autoscaling, and workers' output
             cluster = Cluster(initialize_head=True, head_node_args=node)
         yield cluster.address
         cluster.shutdown()

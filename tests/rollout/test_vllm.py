@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from safetensors.torch import load_file
-from steps import record_gradients
+from steps import no_live_report, record_gradients  # noqa: F401
 from tiny import make_tokenizer
 from toy import disturb, held_out, lines, recipe, untimed_metrics, write_tasks
 from toy_envs import Echo

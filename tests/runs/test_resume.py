@@ -69,10 +69,10 @@ def steps_made(run):
     return (run / "metrics.jsonl").read_bytes().count(b"\n") if (run / "metrics.jsonl").exists() else -1
 
 
-def wait_until(condition, process, patience=120):
+def wait_until(condition, process, patience=120, pause=0.005):
     deadline = time.monotonic() + patience
     while not condition() and process.is_alive() and time.monotonic() < deadline:
-        time.sleep(0.0005)
+        time.sleep(pause)
 
 
 def test_kill_9_at_twenty_random_moments(tiny_model, tmp_path, processes):
@@ -95,7 +95,7 @@ def test_kill_9_at_twenty_random_moments(tiny_model, tmp_path, processes):
         process.start()
         wait_until(moving.exists, process)
         if kill % 2:
-            wait_until(is_writing, process, patience=2)
+            wait_until(is_writing, process, patience=2, pause=0.0005)
         time.sleep(moments.random() * (0.004 if kill % 2 else 0.05))
         process.kill()
         process.join()
