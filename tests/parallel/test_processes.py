@@ -55,8 +55,10 @@ CASES = {
 }
 UNSHARDED = {"critic": [*PPO, "critic.separate=true"], "reward-model": ["algorithm=reward-model"]}
 SAMPLING = {"sampling": [*CASES["faults"], "curriculum=true", "rollout.probe=2", "rollout.min_entropy=50"]}
+# What changes only the episodes or the frozen passes runs sharded, and in one of the modes that are not.
+LEFT_OUT = {"ddp": {"adapter", "faults"}, "deepspeed": {"env", "prefixes", "teacher", "self"}}
 RUNS = [
-    *((name, mode) for name in CASES | UNSHARDED for mode in ("ddp", "deepspeed")),
+    *((name, mode) for name in CASES | UNSHARDED for mode in LEFT_OUT if name not in LEFT_OUT[mode]),
     *((name, "fsdp") for name in CASES),
     ("sampling", "ddp"),
 ]
@@ -137,7 +139,15 @@ def ranks(folder, case, server):
     cases["no-retry"] |= {"out_of_memory": ([0, 1], "reference")}
     file = folder / "cases.json"
     file.write_text(json.dumps(cases))
-    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    torchrun = "import warm_imports, torch.distributed.run as run; run.main()"
+    launch = [
+        "-c",
+        torchrun,
+        "--run-path",
+        "--start-method=fork",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+    ]
     command = [sys.executable, *launch, f"--master-port={free_port()}", rank_worker.__file__, file]
     with subprocess.Popen(command, env=environment()) as launcher:
         try:
@@ -260,6 +270,22 @@ def test_deepspeed_and_fsdp_agree_on_frozen_bfloat16_weights(ranks):
     assert_same_tensors(partitioned, sharded, within=0.05)  # their products round differently
 
 
+# The command as ranks 0 and 1, which share their imports. Only the first is heard.
+BOTH_RANKS = """
+import os, warm_imports
+from redink.cli import main
+
+other = os.fork()
+os.environ["RANK"] = "0" if other else "1"
+if not other:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+try:
+    main()
+finally:
+    print("the other ended with", os.waitstatus_to_exitcode(os.waitpid(other, 0)[1]))
+"""
+
+
 def test_a_process_that_dies_ends_the_other_with_an_error_and_a_checkpoint(tiny_model, tmp_path):
     (tmp_path / "r.py").write_text(
         "import os\n"
@@ -271,10 +297,9 @@ def test_a_process_that_dies_ends_the_other_with_an_error_and_a_checkpoint(tiny_
     (tmp_path / "recipe.yaml").write_text(json.dumps(keys))
     # With no launcher, which would end the survivor itself.
     place = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
-    command = [sys.executable, "-m", "redink", "train", tmp_path / "recipe.yaml"]
-    with subprocess.Popen(command, env=environment(RANK="1", **place)) as dying:
-        first = subprocess.run(command, env=environment(RANK="0", **place), capture_output=True, timeout=300)
-    assert (first.returncode, dying.returncode) == (1, 9)
+    command = [sys.executable, "-c", BOTH_RANKS, "train", tmp_path / "recipe.yaml"]
+    first = subprocess.run(command, env=environment(**place), capture_output=True, timeout=300)
+    assert (first.returncode, first.stdout.splitlines()[-1]) == (1, b"the other ended with 9")
     assert b"Saved at step 1" in first.stderr and b"Another process of this run has ended" in first.stderr
 
 
