@@ -57,7 +57,8 @@ _UNIT = re.compile(r"(?:\\[dt]?frac)?(?:\{?\\(?:text|mbox|mathrm)\{[^{}\d]*\}\}?
 _UNKNOWN = re.compile(r"(?<![A-Za-z\\])(?!x \$?\d)[A-Za-z](?![A-Za-z])")
 
 _GUESS = r"maybe|perhaps|possibly|(?:could|might|may)(?: also)? be"
-_HEDGE = re.compile(rf"\b(?:or(?! rather)|alternatively|otherwise|if not|vs|{_GUESS})\b", re.I)
+_FALLBACK = r"otherwise|unless|if not|if (?:that|this)(?: is|'s) (?:wrong|incorrect)|can(?:not|'t) rule out"
+_HEDGE = re.compile(rf"\b(?:or(?! rather)|alternatively|vs|{_FALLBACK}|{_GUESS})\b", re.I)
 _SEPARATOR = re.compile(r"(?:[\s,;|*•$-]|\band(?: finally)?\b|\\[,;()\[\]]|\\q?quad)*+")
 _REVISION = re.compile(
     r"\b(?:wait|actually|mistake|error|wrong|incorrect|correct(?:ion|ed|ing)?|oops|sorry|rather|instead|meant?"
@@ -65,7 +66,7 @@ _REVISION = re.compile(
     r"|(?:[-+*/{\u00d7÷]|\\times|\\cdot) *+\$?[\d.]++[)}]? *+=",
     re.I,
 )
-_OFFER = re.compile(rf"{_HEDGE.pattern}(?:\W|\b(?:it|s|is|be|even|just|about|also|text)\b)*+\Z", re.I)
+_OFFER = re.compile(rf"{_HEDGE.pattern}(?:\W|\b(?:it|s|is|be|even|just|about|also|then|text)\b)*+\Z", re.I)
 _SENTENCE_GOES_ON = re.compile(r" *+(?!or |and )[A-Za-z]++ [A-Za-z]")
 _RETRACTION = re.compile(
     r"\b(?:wait|no|oops|sorry|actually)\W+(?:(?:that|this)(?: is| was|'s) "
