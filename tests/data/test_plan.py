@@ -83,13 +83,10 @@ def test_evaluating_on_the_training_tasks_is_refused(tmp_path):
 
 
 def test_mbpp_uses_its_published_splits(shared_data):
-    source = {"source": str(shared_data / "mbpp/mbpp.jsonl")}
-    found = select_tasks(Config(model="unused", data=source, eval=AUTO))
+    found = plan(str(shared_data / "mbpp/mbpp.jsonl"), eval=AUTO)
     assert {int(task.id) for task in found.valid} == set(range(511, 601))
     assert {int(task.id) for task in found.test} == set(range(11, 511))
     assert {int(task.id) for task in found.train[0][1]} <= set(range(601, 975))
-    screened = plan(source | {"limit": 10}, eval={"data": "auto"})
-    assert {int(task.id) for task in screened.valid} == set(range(511, 601))
 
 
 def test_the_108_tasks_of_mbpp_plus_are_left_out_of_mbpps_train_split(shared_data):

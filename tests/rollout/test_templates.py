@@ -1,4 +1,4 @@
-"""The renderer against the chat template of every model that TRL ships one for."""
+"""The renderer against every chat template that TRL ships."""
 
 import json
 from contextlib import suppress
@@ -57,11 +57,7 @@ def test_trl_has_templates_of_each_kind():
     assert {"qwen3", "gptoss", "gemma4", "mistral_large_4", "deepseek_r1_distill"} <= TEMPLATES.keys()
 
 
-# TRL adds a copy of most, rewritten for its own training. One of those stands for each family's.
-REWRITTEN = {name.partition("_")[0]: name for name in TEMPLATES if "training" in name}.values()
-
-
-@pytest.mark.parametrize("name", [*(name for name in TEMPLATES if "training" not in name), *REWRITTEN])
+@pytest.mark.parametrize("name", TEMPLATES)
 def test_a_template_is_the_truth_for_prompts_and_for_what_is_taught(name):
     own = codec(name)
     template = own.template(Task(id="t", prompt="a"))
