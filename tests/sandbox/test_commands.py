@@ -80,7 +80,8 @@ def eventually(condition):
 def test_ordinary_shell_work_is_possible_in_a_folder_that_starts_empty(run):
     work = """set -e; ls -A; mkdir d; echo 'echo hi' > d/s; chmod +x d/s; ln -s d/s link; ./link | tr a-z A-Z
     touch -d @5 d/s; cp -a d e; stat -c %Y e/s; ln d/s hard; cat <(echo sub); mktemp > /dev/null
-    for i in {1..8}; do sleep 30 & kill -KILL $!; wait; done 2> /dev/null; timeout 0.01 sleep 30 || echo $?"""
+    for i in {1..8}; do sleep 30 & kill -KILL $!; wait $! || [ $? = 137 ]; done 2> /dev/null
+    timeout 0.01 sleep 30 || echo $?"""
     for _ in range(2):
         done = run(work)
         assert (done.stdout.split(), done.stderr, done.code) == (["HI", "5", "sub", "124"], "", 0)
