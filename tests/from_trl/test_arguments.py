@@ -202,7 +202,7 @@ def test_the_trainers_settings_read_as_trls_do(tiny_model, tmp_path):
         library.GRPOTrainer(str(tiny_model), reward, library.GRPOConfig(**keys), Dataset.from_list(ROWS))
         for library in (redink.trl, trl)
     )
-    names = {name for name in redink.trl.trainer._TRL_SETTINGS if hasattr(ours, name)}
+    names = {name for name in redink.trl.attributes._TRL_SETTINGS if hasattr(ours, name)}
     assert {"beta", "epsilon_low", "epsilon_high", "num_generations", "temperature"} < names
     assert {n: getattr(ours, n) for n in names} == {n: getattr(theirs, n) for n in names}
     assert ours.get_num_trainable_parameters() == theirs.get_num_trainable_parameters()

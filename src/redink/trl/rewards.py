@@ -17,6 +17,7 @@ from redink.core.errors import InputError
 from redink.core.run_folder import resolve_model
 from redink.parallel.group import ProcessGroup
 from redink.recipes import named_rewards
+from redink.trl.loading import on_device
 from redink.trl.support import refusal
 from redink.trl.tools import ScriptTools
 
@@ -154,8 +155,3 @@ def _scoring(model: Any, tokenizer: Any, args: Any) -> Callable[..., list[float]
 
     score.__name__ = model.config.name_or_path.rstrip("/").rpartition("/")[2] or "reward_model"
     return score
-
-
-def on_device(model: Any, args: Any) -> Any:
-    is_placed = getattr(model, "hf_device_map", None) or getattr(model, "is_quantized", False)
-    return model if is_placed else model.to(args.device)

@@ -14,7 +14,6 @@ from typing import Any
 
 import accelerate  # type: ignore[import-untyped]
 import huggingface_hub
-import peft
 import transformers
 from transformers import trainer_callback, trainer_pt_utils
 from transformers.integrations import get_reporting_integration_callbacks
@@ -24,33 +23,22 @@ from redink import training
 from redink.config import Config
 from redink.core.errors import InputError
 from redink.core.files import write_text
-from redink.core.run_folder import RunFolder, resolve_model
+from redink.core.run_folder import RunFolder
 from redink.core.terminal import note
 from redink.learn.optimizer import schedule_factor
 from redink.learn.step import RLTrainer
 from redink.model.given import GivenModel
 from redink.parallel.launch import deepspeed_hidden, is_main_rank
 from redink.recipes import apply_overrides
-from redink.trl import checkpoints, evaluation, prompts
+from redink.trl import attributes, checkpoints, evaluation, prompts
 from redink.trl.config import GRPOConfig
 from redink.trl.flow import Flow
+from redink.trl.loading import load_model, load_tokenizer
 from redink.trl.metrics import describe_completions, describe_update
 from redink.trl.recipe import count_prompts, in_trls_words, require_same_ends, steps_per_epoch, translate
-from redink.trl.rewards import Rewards, Tables, on_device
+from redink.trl.rewards import Rewards, Tables
 from redink.trl.support import ADAMW_IN_FEWER_BITS, refusal
 from redink.trl.tools import ScriptTools
-
-# Scripts replace these parts of TRL's trainer, as they do those of transformers', and its copies of settings.
-_TRL_PARTS = ("_generate", "_calculate_rewards", "_compute_loss", "_get_per_token_logps", "_tokenize_prompts")
-_TRL_SETTINGS = """
-    beta chat_template_kwargs entropy_coef epsilon_high epsilon_low generation_config generation_kwargs
-    importance_sampling_level loss_type mask_truncated_completions max_completion_length min_p
-    max_tool_calling_iterations multi_objective_aggregation num_generations num_generations_eval
-    num_iterations off_policy_mask_threshold ref_model repetition_penalty reward_weights scale_rewards
-    shuffle_dataset temperature top_entropy_quantile top_k top_p
-""".split()  # noqa: SIM905
-_FALLBACKS = {"epsilon_high": "epsilon", "num_generations_eval": "num_generations"}
-_TRL_OBJECTS = ("data_collator", "lr_scheduler", "optimizer", "rollout_func", "tools")
 
 
 class GRPOTrainer:
@@ -99,8 +87,8 @@ class GRPOTrainer:
         self.rewards = Rewards(self, self._tables, self._tools)
         self.run: Path | None = None
         self._flow: Flow | None = None
-        self.model = self.model_wrapped = _load(model, args, quantization_config, peft_config)
-        self.processing_class = processing_class or _load_tokenizer(name, args)
+        self.model = self.model_wrapped = load_model(model, args, quantization_config, peft_config)
+        self.processing_class = processing_class or load_tokenizer(name, args)
         tokenizer = getattr(self.processing_class, "tokenizer", self.processing_class)
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
         keys = self._keys(count_prompts(args))  # refuses now what training would
@@ -127,26 +115,16 @@ class GRPOTrainer:
 
     def __init_subclass__(cls) -> None:
         for name in dir(cls):
-            _refuse_replacing(name)
+            attributes.refuse_replacing(name, GRPOTrainer)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if callable(value):
-            _refuse_replacing(name)
-        if name in _TRL_SETTINGS:
-            raise refusal(f"setting trainer.{name}", "Set it in GRPOConfig.")
-        if name in _TRL_OBJECTS:
-            raise refusal(f"setting trainer.{name}")
+            attributes.refuse_replacing(name, GRPOTrainer)
+        attributes.refuse_setting(name)
         super().__setattr__(name, value)
 
     def __getattr__(self, name: str) -> Any:
-        """TRL's copies of plain settings. A change inside any other, such as a list, would go unnoticed."""
-        if name in _TRL_SETTINGS:
-            value = getattr(self.args, name.removesuffix("_low"), None)
-            if value is None and name in _FALLBACKS:
-                value = getattr(self.args, _FALLBACKS[name])
-            if isinstance(value, int | float | str):
-                return value
-        raise AttributeError(f"redink.trl's GRPOTrainer has no {name!r}. docs/trl.md lists what it has.")
+        return attributes.plain_setting(self, name)
 
     def _new_state(self) -> Any:
         return trainer_callback.TrainerState(
@@ -368,42 +346,5 @@ class GRPOTrainer:
         return accelerate.Accelerator(cpu=self.args.use_cpu)
 
 
-def _refuse_replacing(name: str) -> None:
-    is_theirs = hasattr(transformers.Trainer, name) or name.startswith(_TRL_PARTS)
-    is_ours = hasattr(GRPOTrainer, name) or name.startswith("__") or name.endswith("_callback")
-    if is_theirs and not is_ours:
-        raise refusal(f"replacing GRPOTrainer.{name}", "See docs/algorithms.md#your-own-objective.")
-
-
 def _as_list(given: Any) -> list[Any]:
     return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
-
-
-def _load(model: Any, args: Any, quantization_config: Any, peft_config: Any) -> Any:
-    if isinstance(model, str | Path):
-        options = {"trust_remote_code": args.trust_remote_code, **(args.model_init_kwargs or {})}
-        options.setdefault("dtype", options.pop("torch_dtype", None) or "float32")
-        if quantization_config is not None:
-            if options.get("quantization_config") is not None:
-                raise InputError("quantization_config is also in model_init_kwargs. Keep one.")
-            options["quantization_config"] = quantization_config
-        model = transformers.AutoModelForCausalLM.from_pretrained(resolve_model(str(model)), **options)
-    elif args.model_init_kwargs or quantization_config is not None:
-        note("The model is loaded already, so model_init_kwargs and quantization_config do not apply to it.")
-    if peft_config is not None:
-        if isinstance(model, peft.PeftModel):
-            raise InputError("The model has an adapter already. Merge that first, or leave out peft_config.")
-        model = peft.get_peft_model(model, peft_config)
-    return on_device(model, args)
-
-
-def _load_tokenizer(name: str, args: Any) -> Any:
-    if not name:
-        raise InputError("The model has no name to find its tokenizer by. Pass processing_class as well.")
-    given = args.model_init_kwargs or {}
-    return transformers.AutoTokenizer.from_pretrained(
-        resolve_model(name),
-        padding_side="left",
-        revision=given.get("revision"),
-        trust_remote_code=given.get("trust_remote_code", args.trust_remote_code),
-    )
