@@ -51,10 +51,14 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return "amx_bf16" in features or {"AuthenticAMD", "avx512_bf16"} <= features
 
 
+def is_tf32_on() -> bool:
+    """CUDA's float32 products then keep 10 bits."""
+    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")
+
+
 def rounds_coarsely(dtype: torch.dtype, device: torch.device) -> bool:
     """Whether products keep far fewer bits than float32's, as they also do once a program turns TF32 on."""
-    has_tf32 = device.type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32"
-    return dtype != torch.float32 or has_tf32
+    return dtype != torch.float32 or (device.type == "cuda" and is_tf32_on())
 
 
 def total_memory(device: torch.device) -> int | None:

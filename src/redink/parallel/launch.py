@@ -1,9 +1,9 @@
 """What the launcher has told this process. No torch."""
 
 import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
+
+from redink.core.imports import hidden
 
 
 def launched_processes() -> int:
@@ -16,14 +16,6 @@ def is_main_rank() -> bool:
     return launched_processes() == 1 or int(os.environ["RANK"]) == 0
 
 
-@contextmanager
-def deepspeed_hidden() -> Iterator[None]:
+def deepspeed_hidden() -> AbstractContextManager[None]:
     """transformers imports DeepSpeed to save any model, if it can. That takes time, and prints to stdout."""
-    if "deepspeed" in sys.modules:
-        yield
-        return
-    sys.modules["deepspeed"] = None  # type: ignore[assignment]
-    try:
-        yield
-    finally:
-        del sys.modules["deepspeed"]
+    return hidden("deepspeed")

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from redink.backends.cudnn import without_cudnn_attention
+from redink.backends.devices import is_tf32_on
 from redink.core.errors import RedinkError
 from redink.core.resources import is_out_of_memory
 from redink.core.terminal import note
@@ -135,7 +136,7 @@ def _difference(trial: Trial, got: dict[str, Tensor], expected: dict[str, Tensor
     if [(y.shape, y.dtype) for y in got.values()] != [(y.shape, y.dtype) for y in expected.values()]:
         return "gave results of another shape or type"
     is_coarse = any(isinstance(x, Tensor) and x.dtype == torch.bfloat16 for x in trial.inputs)
-    is_coarse |= torch.backends.cuda.matmul.fp32_precision == "tf32"  # the twin's products then keep 10 bits
+    is_coarse |= is_tf32_on()  # which rounds the twin's products
     tolerance = trial.tolerance or (2e-2 if is_coarse else 1e-4)
     for what, plain in expected.items():
         own = got[what]

@@ -4,7 +4,6 @@ import contextlib
 import importlib.util
 import signal
 import socket
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib import metadata
@@ -16,6 +15,7 @@ from redink.compat.openenv.tokens import TOKEN_VARIABLE, read_token
 from redink.compat.openenv.wire import HOW_TO_INSTALL, MAX_FRAME_BYTES, is_loopback
 from redink.config import EnvConfig, SandboxConfig, Section
 from redink.core.errors import InputError
+from redink.core.imports import hidden
 from redink.recipes import apply_overrides
 
 if TYPE_CHECKING:
@@ -76,12 +76,8 @@ def serve(
 
 def import_openenv() -> None:
     """Without Gradio, which takes most of the time, for an optional web page that redink does not serve."""
-    if "gradio" not in sys.modules:
-        sys.modules["gradio"] = None  # type: ignore[assignment]
-        try:
-            importlib.import_module("openenv.core.env_server")
-        finally:
-            del sys.modules["gradio"]
+    with hidden("gradio"):
+        importlib.import_module("openenv.core.env_server")
 
 
 def make_server(host: Host, *, idle: float, token: str | None) -> "uvicorn.Server":
