@@ -10,8 +10,10 @@
 2. The baselines and the leaders are trained with every seed. Restarts take along random restarts.
 3. Only these answer the test tasks, greedily, at each point in time.
 
-The clock counts steps alone, SFT's included, so run nothing else meanwhile. Finished work is kept: the same
-command goes on after an interruption, and one with more methods, seeds or settings adds only those.
+The base model passes no Rocq or robot task, so there every run starts from the same few steps of SFT, which
+are off the clock. The clock counts all later steps, and nothing else, so leave the processor to it.
+Finished work is kept: the same command goes on after an interruption, and one with more methods, seeds or
+settings adds only those.
 """
 
 import argparse
@@ -19,6 +21,7 @@ import hashlib
 import json
 import runpy
 import shutil
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
@@ -48,6 +51,7 @@ METHODS = {
     "self-distill": ["algorithm=distill", "teacher.model=self", "teacher.weight=0.1"],
 }
 BASELINES = ("grpo", "sft")
+WARM_UP_SEED = 1000  # no run's, which would begin with the very tasks that the warm-up taught
 # The command's own, which no override may set.
 RESERVED = ("optim.lr", "optim.schedule", "rollout.temperature", "steps", "epochs", "seed", "out", "model")
 
@@ -139,9 +143,22 @@ class Comparison:
         points = points_in(run, marks, start).items()
         return {mark: (run.checkpoints / step_name(step), clock) for mark, (step, clock) in points}
 
+    @cached_property
+    def warmed_up(self):
+        """The checkpoint that every run starts from. None if they start from the model itself."""
+        if not (steps := self.args.warm_up):
+            return None
+        run = RunFolder(self.args.out / "runs" / "warm-up")
+        if not run.config_file.is_file():
+            keys = {"model": self.args.model, "steps": steps, "seed": WARM_UP_SEED, "out": str(run.path)}
+            redink.train(self.recipe("sft", [], **keys))
+        elif not run.summary():
+            redink.train(resume=run.path)
+        return run.checkpoints / step_name(steps)
+
     def trial(self, method, setting, seed):
         """The checkpoint at each mark, with its time."""
-        points, model, start = {}, self.args.model, 0.0
+        points, model, start = {}, self.warmed_up or self.args.model, 0.0
         if "sft_share" in setting:
             end = setting["sft_share"] * self.args.seconds
             marks = [*(mark for mark in self.marks if mark < end), end]
@@ -155,7 +172,7 @@ class Comparison:
         return [points[mark] for mark in self.marks]
 
     def passes(self, checkpoint, use, name):
-        """For each task, 1 if it is passed. With no checkpoint, by the starting model."""
+        """For each task, 1 if it is passed. With no checkpoint, by the model itself."""
         label = f"{checkpoint.parents[1].name}/{checkpoint.name}" if checkpoint else "start"
         out = self.args.out / use / name / label
         if not (out / "summary.json").is_file():
@@ -283,6 +300,7 @@ def parse(arguments):
     add("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     add("--teacher", default="HuggingFaceTB/SmolLM2-360M-Instruct")
     add("--seconds", type=float, default=300, help="in steps, for each run")
+    add("--warm-up", type=int, metavar="STEPS", help="of SFT, before every run; default: learning.py's")
     add("--points", type=int, choices=range(2, 21, 2), default=4, metavar="EVEN", help="in time, to score at")
     add("--methods", nargs="+", help=f"beside the baselines; default: all of {', '.join(METHODS)}")
     add("--define", nargs="+", action="append", default=[], metavar=("NAME", "KEY=VALUE"), help="a method")
@@ -302,6 +320,11 @@ def parse(arguments):
     args = parser.parse_args(arguments)
     if len({bool(args.data), bool(args.valid), bool(args.test)}) > 1:
         parser.error("give all of --data, --valid and --test, or none")
+    usual = LEARNING["DOMAINS"].get(args.domain, {}).get("sft", {}).get("steps", 0)
+    if args.warm_up is None:
+        args.warm_up = usual
+    if args.warm_up < 0 or (args.warm_up and not usual):
+        parser.error("--warm-up must be 0 or more, and 0 where there are no references")
     if args.seconds <= 0 or not all(0 < share <= 1 for share in args.sft_share):
         parser.error("--seconds must be above 0, and --sft-share above 0 and at most 1")
     for key in (*args.set, *args.sft_set, *(key for _, *keys in args.define for key in keys)):
@@ -332,7 +355,7 @@ def check_inputs(args):
         seen = [all_fingerprints(task for file in files for task in load_tasks(file)) for files in sets]
         if len(set().union(*seen)) < sum(map(len, seen)):
             raise SystemExit("--data, --valid and --test share tasks. Keep each task in one of them.")
-    names = ("domain", "model", "seconds", "points", "set", "data", "valid", "test", "limit")
+    names = ("domain", "model", "warm_up", "seconds", "points", "set", "data", "valid", "test", "limit")
     fixed, file = {name: getattr(args, name) for name in names}, args.out / "settings.json"
     if not file.is_file():
         args.out.mkdir(parents=True, exist_ok=True)
@@ -364,7 +387,7 @@ def main(arguments=None):
     chosen = finalists({method: own["score"] for method, own in screened.items()}, args.leaders)
     for name in () if args.screen_only else comparison.domain["test"]:
         curves = {method: comparison.curves(method, screened[method]["setting"], name) for method in chosen}
-        tested[name] = compare(curves, start := comparison.passes(None, "test", name))
+        tested[name] = compare(curves, start := comparison.passes(comparison.warmed_up, "test", name))
         show_test(name, tested[name], len(start))
     (args.out / "results.json").write_text(json.dumps({"screening": screened, "test": tested}, indent=1))
 

@@ -84,3 +84,36 @@ def test_a_comparison_goes_on_after_an_interruption(tiny_model, tmp_path, monkey
         methods.main([*arguments, "--seconds", "5"])
     with pytest.raises(SystemExit, match="share tasks"):
         methods.main([*arguments, "--test", str(tmp_path / "data.jsonl")])
+
+
+def test_every_run_starts_from_one_warm_up_that_is_off_the_clock(tiny_model, tmp_path, monkeypatch):
+    arguments = ["robot", "--out", str(tmp_path), "--model", str(tiny_model)]
+    arguments += shlex.split(
+        "--warm-up 1 --seconds 2 --points 2 --limit 1 --lr 0.01 --temperature 1 --seeds 0 --methods grpo "
+        "--sft-share 0.5 --sft-lr 0.01 --set rollout.prompts=1 rollout.group=2 rollout.max_tokens=2"
+    )
+    starts, real_step = [], Loop._step
+
+    def step(loop, number):
+        if number == 1:
+            starts.append(Path(loop._context.config.model))
+        return real_step(loop, number) | {"time/step": 1}
+
+    monkeypatch.setattr(Loop, "_step", step)
+    methods.main(arguments)
+    [warm] = (tmp_path / "runs" / "warm-up" / "checkpoints").glob("step-*")
+    [taught] = (tmp_path / "runs").glob("sft-start-*/checkpoints/step-*")
+    assert starts == [tiny_model, warm, warm, taught]
+    rows = json.loads((tmp_path / "results.json").read_text())["test"]["robot"]
+    assert [[clock for clock, _ in row["curve"]] for row in rows.values()] == [[0, 1, 2]] * 2
+    scored = {path.name for path in (tmp_path / "test" / "robot").iterdir()}
+    assert "warm-up" in scored and "start" not in scored
+    with pytest.raises(SystemExit, match="another warm_up"):
+        methods.main([*arguments, "--warm-up", "2"])
+
+
+@pytest.mark.parametrize(("domain", "steps"), [("word-problems", "1"), ("rocq", "-1")])
+def test_a_warm_up_that_cannot_run_is_refused(domain, steps, capsys):
+    with pytest.raises(SystemExit):
+        methods.parse([domain, "--out", "unused", "--warm-up", steps])
+    assert "--warm-up must be" in capsys.readouterr().err
