@@ -127,17 +127,19 @@ class Comparison:
             merge(merge(self.domain["recipe"], self.domain[stage]), endless), overrides, **keys
         )
 
+    def start_or_resume(self, run, stage, overrides, callback=None, **keys):
+        if run.config_file.is_file():
+            redink.train(resume=run.path, callback=callback)
+        else:
+            redink.train(self.recipe(stage, overrides, out=str(run.path), **keys), callback=callback)
+
     def train(self, name, stage, overrides, *, model, seed, marks, start=0.0):
         """By mark, the checkpoint and its time."""
         digest = hashlib.sha256(json.dumps([overrides, Path(model).parts[-3:], marks]).encode()).hexdigest()
         run = RunFolder(self.args.out / "runs" / f"{name}-seed{seed}-{digest[:8]}")
         if not run.summary():
             print(f"Training {run.path.name}", flush=True)
-            if run.config_file.is_file():
-                redink.train(resume=run.path, callback=Clock(marks, start))
-            else:
-                recipe = self.recipe(stage, overrides, model=str(model), seed=seed, out=str(run.path))
-                redink.train(recipe, callback=Clock(marks, start))
+            self.start_or_resume(run, stage, overrides, Clock(marks, start), model=str(model), seed=seed)
             for checkpoint in run.saved_checkpoints():  # three quarters of the disk, and needed no more
                 shutil.rmtree(checkpoint / "resume")
         points = points_in(run, marks, start).items()
@@ -149,11 +151,8 @@ class Comparison:
         if not (steps := self.args.warm_up):
             return None
         run = RunFolder(self.args.out / "runs" / "warm-up")
-        if not run.config_file.is_file():
-            keys = {"model": self.args.model, "steps": steps, "seed": WARM_UP_SEED, "out": str(run.path)}
-            redink.train(self.recipe("sft", [], **keys))
-        elif not run.summary():
-            redink.train(resume=run.path)
+        if not run.summary():
+            self.start_or_resume(run, "sft", [], model=self.args.model, steps=steps, seed=WARM_UP_SEED)
         return run.checkpoints / step_name(steps)
 
     def trial(self, method, setting, seed):
